@@ -1,0 +1,1 @@
+"""Trust-aware recommendation on Apache Spark."""

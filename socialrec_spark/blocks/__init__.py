@@ -1,0 +1,1 @@
+"""NumPy arrays spread over a cluster, and the ways to move them."""

@@ -1,0 +1,19 @@
+"""Failures that a user can act on. A job prints their message without a stack trace."""
+
+
+class SocialRecError(Exception):
+    """The run cannot go on, for the reason in the message."""
+
+    exit_status = 1
+
+
+class InputError(SocialRecError, ValueError):
+    """Bad input or settings."""
+
+    exit_status = 2
+
+
+class GateError(SocialRecError):
+    """The run finished, but its quality is below what the settings demand."""
+
+    exit_status = 3

@@ -1,0 +1,1 @@
+"""PageRank influence and trust groups."""

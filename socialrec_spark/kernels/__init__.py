@@ -1,0 +1,1 @@
+"""Compiled array code. Nothing here knows of Spark."""

@@ -1,0 +1,1 @@
+"""One pyspark.ml Estimator and Model per method."""

@@ -1,0 +1,1 @@
+"""Similar users, and the ratings that users borrow from each other."""

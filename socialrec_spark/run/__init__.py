@@ -1,0 +1,1 @@
+"""The batch jobs: command line, session, publishing and report."""

@@ -1,0 +1,44 @@
+"""The base of every group of settings. One declaration serves Python, TOML, `--set` and the manual."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from socialrec_spark.errors import InputError
+
+
+class Settings(BaseModel):
+    """Fields are named in camelCase, as in MLlib, and are described by the docstring below each."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, raising an InputError that names each wrong key."""
+        refuse_unknown(values, cls.model_fields)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = [
+                f"{fault['loc'][0]} = {fault['input']!r}: {fault['msg']}" if fault["loc"] else fault["msg"]
+                for fault in error.errors()
+            ]
+            raise InputError("Bad setting: " + "; ".join(faults)) from None
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """Parse those of `values` that belong to this group."""
+        return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some values changed."""
+        return self.model_copy(update=changes)
+
+
+def refuse_unknown(keys: Collection[str], known: Collection[str]) -> None:
+    for key in keys:
+        if key not in known:
+            nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)
+            raise InputError(f"Unknown setting {key!r}. Did you mean {nearest[0]!r}?")

@@ -1,0 +1,1 @@
+"""Factorisation and top-N search on packed blocks. Nothing here knows of trust."""
