@@ -1,0 +1,79 @@
+"""Quality gates: limits that a run must meet before it is published. Each is off unless set."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import Field
+
+from socialrec_spark.settings import Settings
+
+Record = Mapping[str, Any]
+
+
+class GateSettings(Settings):
+    maxRmse: float | None = Field(None, ge=0)
+    """The highest RMSE that may be published."""
+    minNdcg: float | None = Field(None, ge=0, le=1)
+    """The lowest NDCG that may be published."""
+    maxRmseRise: float | None = Field(None, ge=0)
+    """How far RMSE may lie above that of the latest good run, as a difference."""
+    maxNdcgDrop: float | None = Field(None, ge=0, le=1)
+    """How far NDCG may lie below that of the latest good run, as a difference."""
+    maxInputShrink: float | None = Field(None, ge=0, le=1)
+    """The share of its rows that the ratings or the trust input may have lost since the latest good run."""
+
+
+def failed_gates(settings: GateSettings, record: Record, previous: Record | None) -> list[str]:
+    """One sentence for each gate that `record` fails. Without a `previous` run, there is no margin to exceed."""
+    return [
+        *_metric_failures("rmse", +1, record, previous, settings, "maxRmse", "maxRmseRise"),
+        *_metric_failures("ndcg", -1, record, previous, settings, "minNdcg", "maxNdcgDrop"),
+        *_shrinkage_failures(settings.maxInputShrink, record, previous),
+    ]
+
+
+def _metric_failures(
+    metric: str,
+    worse: int,
+    record: Record,
+    previous: Record | None,
+    settings: Settings,
+    limit_key: str,
+    margin_key: str,
+) -> Iterator[str]:
+    """`worse` is the sign of a change for the worse."""
+    limit, margin = getattr(settings, limit_key), getattr(settings, margin_key)
+    label, value = metric.upper(), _number(record, "headline", metric)
+    if value is None:
+        for key in (limit_key, margin_key):
+            if getattr(settings, key) is not None:
+                yield f"{key} is set, but this run measured no {label}"
+        return
+    if limit is not None and _exceeds(worse * value, worse * limit):
+        yield f"{label} {value:.6g} is worse than {limit_key} = {limit:g}"
+    if margin is not None and previous is not None:
+        before = _number(previous, "headline", metric)
+        if before is None:
+            yield f"{margin_key} is set, but the latest good run measured no {label}; publish one run without it"
+        elif _exceeds(worse * value, worse * before + margin):
+            yield f"{label} {value:.6g} is worse than the latest good run's {before:.6g} by over {margin_key} = {margin:g}"
+
+
+def _shrinkage_failures(share: float | None, record: Record, previous: Record | None) -> Iterator[str]:
+    if share is None or previous is None:
+        return
+    for name in ("ratings", "trust"):
+        before, rows = (_number(run, "inputs", name, "rows") or 0 for run in (previous, record))
+        if _exceeds(before - rows, share * before):
+            yield f"The {name} input shrank from {before:,} to {rows:,} rows, by over maxInputShrink = {share:g}"
+
+
+def _exceeds(value: float, bound: float) -> bool:
+    return value > bound and not math.isclose(value, bound, rel_tol=1e-12)
+
+
+def _number(record: Any, *keys: str) -> float | None:
+    for key in keys:
+        record = record.get(key) if isinstance(record, Mapping) else None
+    return record if record is not None and math.isfinite(record) else None

@@ -1,0 +1,226 @@
+"""Paths on any Hadoop file system, in the manner of pathlib."""
+
+import copy
+import errno
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark.sql import SparkSession
+
+from socialrec_spark.errors import InputError, SocialRecError
+
+PARTIAL_SUFFIX = ".socialrec-partial"
+_HDFS_SCHEMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs"}
+_FULL = re.compile(r"No space left on device|Disk quota exceeded|QuotaExceededException|DiskOutOfSpaceException")
+_UNREACHABLE = re.compile(
+    r"Unable to execute HTTP request[^\n]*|Call From [^\n]* failed on [^\n]*|UnknownStoreException[^\n]*"
+    r"|Stale file handle|Transport endpoint is not connected|Input/output error"
+)
+
+
+class StorageError(SocialRecError):
+    """A file system is full or out of reach, or it refused an operation."""
+
+
+def storage_failure(error: BaseException) -> StorageError | None:
+    """The short form of a Python, Py4J or Spark exception that a full disk or a lost store caused, else None."""
+    if isinstance(error, SocialRecError):
+        return None
+    # PySpark keeps the Java causes of the exceptions that it converts out of their text.
+    trace = f"{error} {getattr(error, '_stackTrace', None) or getattr(error, 'stackTrace', '')}"
+    if _FULL.search(trace) or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        return StorageError(
+            "No space is left on a disk that this run writes to (the output, or spark.local.dir). "
+            "Free some, and run the same command to resume."
+        )
+    if cause := _UNREACHABLE.search(trace):
+        return StorageError(f"The store cannot be reached ({cause[0]}). Once it is back, run the same command.")
+    return None
+
+
+class Location:
+    """A file or folder, reached through the JVM with the session's Hadoop settings. `str` gives its full URI."""
+
+    def __init__(self, spark: SparkSession, path: "str | os.PathLike[str] | Location") -> None:
+        self._jvm: Any = spark._jvm
+        self._gateway: Any = spark.sparkContext._gateway
+        self._hadoop = self._jvm.org.apache.hadoop.fs
+        self._new_path = self._hadoop.Path
+        self._conf = spark._jsparkSession.sessionState().newHadoopConf()
+        try:
+            given = self._new_path(str(path))
+            self._fs = given.getFileSystem(self._conf)
+            self._uri: str = self._fs.makeQualified(given).toString()
+        except Exception as error:
+            cause = error.java_exception.toString() if isinstance(error, Py4JJavaError) else error
+            raise storage_failure(error) or InputError(f"Cannot use the path {str(path)!r}: {cause}") from None
+        self.scheme = self._uri.partition(":")[0]
+        if self.scheme == "file":
+            # Without checksum files, which would make a file unreadable once someone has edited it.
+            uri, self._fs = self._fs.getUri(), self._hadoop.RawLocalFileSystem()
+            self._fs.initialize(uri, self._conf)
+
+    def __str__(self) -> str:
+        return self._uri
+
+    def __repr__(self) -> str:
+        return f"Location({self._uri!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Location) and self._uri == other._uri
+
+    def __hash__(self) -> int:
+        return hash(self._uri)
+
+    def __truediv__(self, name: str) -> "Location":
+        return self._at(f"{self._uri.removesuffix('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self._uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        parent = self._path.getParent()
+        return self._at(parent.toString()) if parent else self
+
+    @property
+    def pattern(self) -> str:
+        """The URI for Spark's readers, which take every path for a glob."""
+        return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", self._uri)
+
+    def exists(self) -> bool:
+        with self._trying("look for"):
+            return self._fs.exists(self._path)
+
+    def is_dir(self) -> bool:
+        with self._trying("look for"):
+            return self._fs.isDirectory(self._path)
+
+    def children(self) -> list["Location"]:
+        """What this folder holds, by name; nothing if it is absent."""
+        return [self / name for name in self._statuses()]
+
+    def modified_times(self) -> dict[str, float]:
+        """When each child was last written, in seconds by the store's own clock."""
+        return {name: status.getModificationTime() / 1000 for name, status in self._statuses().items()}
+
+    def files(self) -> list[str]:
+        """The relative path of every file below this folder."""
+        found = []
+        for name, status in self._statuses().items():
+            found += [f"{name}/{file}" for file in (self / name).files()] if status.isDirectory() else [name]
+        return found
+
+    def read_text(self) -> str:
+        with self._trying("read"), closing(self._fs.open(self._path)) as stream:
+            return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream)).decode()
+
+    def write_text(self, text: str) -> None:
+        """Create or replace this file and any missing folder. A reader sees the old text or the new, never a part."""
+        if self.scheme != "file" and self.scheme not in _HDFS_SCHEMES:
+            self._create(text)  # An object appears only once it is whole.
+            return
+        partial = self.parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+        try:
+            partial._create(text)
+            partial.rename(self)
+        except StorageError:
+            with suppress(StorageError):
+                partial.delete()
+            raise
+
+    def touch(self) -> None:
+        """Make this an empty file, written now."""
+        self._create("")
+
+    def mkdir(self) -> None:
+        with self._trying("create"):
+            self._require(self._fs.mkdirs(self._path), "create")
+
+    def delete(self) -> None:
+        """Remove this file or whole folder, if it is there."""
+        with self._trying("delete"):
+            self._require(self._fs.delete(self._path, True) or not self.exists(), "delete")
+
+    def delete_if_empty(self) -> None:
+        with suppress(Py4JError):
+            if self.scheme == "file":  # Hadoop would look and then delete, along with whatever arrived in between.
+                self._fs.pathToFile(self._path).delete()
+            else:
+                self._fs.delete(self._path, False)
+
+    def rename(self, target: "Location") -> None:
+        """Move to `target`, whose folder must exist, replacing a file that is there."""
+        with self._trying("move"):
+            if self.scheme in _HDFS_SCHEMES:  # Only FileContext can replace a file in one step there.
+                choice = getattr(self._hadoop, "Options$Rename")
+                options = self._gateway.new_array(choice, 1)
+                options[0] = choice.OVERWRITE
+                context = self._hadoop.FileContext.getFileContext(self._fs.getUri(), self._conf)
+                context.rename(self._path, target._path, options)
+                return
+            if self.scheme != "file":
+                self._fs.delete(target._path, False)
+            self._require(self._fs.rename(self._path, target._path), "move")
+
+    def copy(self, target: "Location") -> None:
+        with self._trying("copy"):
+            self._hadoop.FileUtil.copy(self._fs, self._path, target._fs, target._path, False, True, self._conf)
+
+    def overlaps(self, glob: "Location") -> bool:
+        """Whether `glob` can match this path, something inside it or a folder around it."""
+        return all(
+            ours == theirs or self._matches(ours, theirs)
+            for ours, theirs in zip(self._real_parts(), glob._real_parts(), strict=False)
+        )
+
+    def _matches(self, name: str, glob: str) -> bool:
+        try:
+            return self._hadoop.GlobPattern(glob).matches(name)
+        except Py4JJavaError:  # Not a glob, or braces that span folders, which might match.
+            return "{" in glob
+
+    def _real_parts(self) -> list[str]:
+        uri = os.path.realpath(self._path.toUri().getPath()) if self.scheme == "file" else self._uri
+        return uri.rstrip("/").split("/")
+
+    @property
+    def _path(self) -> Any:
+        return self._new_path(self._uri)
+
+    def _at(self, uri: str) -> "Location":
+        other = copy.copy(self)
+        other._uri = uri
+        return other
+
+    def _statuses(self) -> dict[str, Any]:
+        with self._trying("list"):
+            try:
+                statuses = self._fs.listStatus(self._path)
+            except Py4JJavaError as error:
+                if "FileNotFoundException" in error.java_exception.toString():
+                    return {}
+                raise
+            return dict(sorted((status.getPath().getName(), status) for status in statuses))
+
+    def _create(self, text: str) -> None:
+        with self._trying("write"), closing(self._fs.create(self._path, True)) as stream:
+            stream.write(text.encode())
+
+    def _require(self, succeeded: bool, action: str) -> None:
+        if not succeeded:
+            raise StorageError(f"Cannot {action} {self}: the file system refused.")
+
+    @contextmanager
+    def _trying(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Py4JJavaError as error:
+            cause = storage_failure(error) or error.java_exception.toString()
+            raise StorageError(f"Cannot {action} {self}: {cause}") from None
