@@ -1,0 +1,118 @@
+"""Each stored row becomes its ids, value and time, or a note of why it is left out."""
+
+from functools import reduce
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from socialrec_spark.data import values
+from socialrec_spark.data.columns import Shape, Table, quoted
+from socialrec_spark.data.ids import ID_TYPES, cast_id
+from socialrec_spark.data.sources import InputSettings
+from socialrec_spark.errors import InputError
+
+MAX_ID_LENGTH = 1000
+SEPARATOR = "\x1e"
+"""A bad row's note is its reason, file and text, joined by this. Other notes are one of HARMLESS."""
+HARMLESS = ("blank_or_title", "self_trust", "zero_counts", "distrust")
+_WORDS_FOR_NULL = ["NULL", "\\N", "NaN", "#N/A"]
+
+
+def parse_rows(table: Table, chosen: dict[str, int], shape: Shape, settings: InputSettings) -> DataFrame:
+    """The columns of `shape` that were chosen, with the value named `value`, and `note`: null in a good row."""
+    is_text = table.separator is not None
+    parsed = {key: F.col(f"_c{chosen[key]}") for key in shape.keys}
+    if shape.value in chosen:
+        parsed[shape.value] = values.number(table, chosen[shape.value], settings)
+    if "time" in chosen:
+        parsed["time"] = values.time(table, chosen["time"], settings)
+    frame = table.frame.withColumns({f"_{role}": column for role, column in parsed.items()})
+    types = {key: table.frame.schema[f"_c{chosen[key]}"].dataType for key in shape.keys}
+
+    faults = [(F.col("_ragged").isNotNull(), f"the line does not have {table.width} fields")] if is_text else []
+    for key, stored in types.items():
+        faults += _id_faults(key, stored, is_text)
+    if shape.value in chosen:
+        faults += _value_faults(shape.value, settings)
+    if "time" in chosen:
+        faults.append((F.col("_time").isNull(), "the time is missing or unreadable (see the setting timeFormat)"))
+    reason = reduce(lambda cases, fault: cases.when(*fault), faults[1:], F.when(*faults[0]))
+    frame = _filtered(frame.withColumn("_reason", reason), table, list(parsed), settings.reader(shape.name)[2])
+
+    ids = {key: F.col(f"_{key}") for key in shape.keys}
+    # Text is shown whole: Spark counts a line's fields only when all of them are asked for.
+    shown = [F.col(f"_c{n}").cast("string") for n in (range(table.width) if is_text else sorted(chosen.values()))]
+    row = F.array_join(F.array(*shown), table.separator or ",", "")
+    row = F.coalesce("_ragged", row) if is_text else row
+    note = F.when(F.col("_skip") if is_text else F.lit(False), "blank_or_title")
+    note = note.when(F.col("_reason").isNotNull(), F.concat_ws(SEPARATOR, "_reason", "_file", row))
+    if shape.name == "trust":
+        ids = _edge(ids, types, settings.mutualTrust)
+        note = note.when(ids["truster"] == ids["trustee"], "self_trust")
+    elif shape.value in chosen and settings.feedback == "implicit":
+        note = note.when(F.col("_rating") == 0, "zero_counts")
+    rest = [F.col(f"_{role}").alias("time" if role == "time" else "value") for role in parsed if role not in ids]
+    return frame.select(*[column.alias(key) for key, column in ids.items()], *rest, note.alias("note"))
+
+
+def _id_faults(key: str, stored: T.DataType, is_text: bool) -> list[tuple[Column, str]]:
+    if not isinstance(stored, ID_TYPES):
+        raise InputError(f"the {key} column holds {stored.simpleString()}; ids must be text, numbers or bytes")
+    column, missing = F.col(f"_{key}"), f"the {key} is missing"
+    faults = [(column.isNull(), missing)]
+    if isinstance(stored, T.FloatType | T.DoubleType):
+        exact = 2.0 ** (24 if isinstance(stored, T.FloatType) else 53)
+        faults += [
+            (F.isnan(column), missing),
+            (F.abs(column) >= exact, f"the {key} is too large to be exact as a float"),
+        ]
+    elif isinstance(stored, T.StringType):
+        faults += [
+            (column.isin(_WORDS_FOR_NULL) if is_text else F.trim(column) == "", missing),
+            (F.octet_length(column) > MAX_ID_LENGTH, f"the {key} is longer than {MAX_ID_LENGTH} bytes"),
+        ]
+    if is_text:
+        faults.append((column.contains("\ufffd"), f"the {key} has undecodable bytes (see the setting encoding)"))
+    return faults
+
+
+def _value_faults(role: str, settings: InputSettings) -> list[tuple[Column, str]]:
+    value = F.col(f"_{role}")
+    faults = [
+        (value.isNull(), f"the {role} is missing or not a number (for 1,234 see the setting decimalMark)"),
+        (F.abs(value) >= float("inf"), f"the {role} is not finite"),  # Spark orders NaN above infinity
+    ]
+    if role == "rating" and settings.feedback == "implicit":
+        faults.append((value < 0, "the count is negative"))
+    elif role == "rating":
+        if settings.ratingMin is not None:
+            faults.append((value < settings.ratingMin, f"the rating is below ratingMin, {settings.ratingMin:g}"))
+        if settings.ratingMax is not None:
+            faults.append((value > settings.ratingMax, f"the rating is above ratingMax, {settings.ratingMax:g}"))
+    return faults
+
+
+def _edge(ids: dict[str, Column], types: dict[str, T.DataType], mutual: bool) -> dict[str, Column]:
+    """Both ends in one type. A friendship is turned one way round, so that its two spellings are repeats."""
+    stored = set(types.values())
+    whole = all(isinstance(one, T.IntegralType) for one in stored)
+    common = types["truster"] if len(stored) == 1 else T.LongType() if whole else T.StringType()
+    ends = [cast_id(ids[key], types[key], common) for key in ids]
+    return dict(zip(ids, [F.least(*ends), F.greatest(*ends)] if mutual else ends, strict=True))
+
+
+def _filtered(frame: DataFrame, table: Table, roles: list[str], condition: str | None) -> DataFrame:
+    """The condition sees the source's columns and the roles. Where both have a name, typed values win over text."""
+    if condition is None:
+        return frame
+    own = {name.lower(): f"_c{place}" for place, name in enumerate(table.names or []) if name}
+    by_role = {role: f"_{role}" for role in roles}
+    visible = own | by_role if table.separator else by_role | own
+    named = frame.selectExpr(
+        "*", *[f"{cell} AS {quoted(name)}" for name, cell in visible.items() if name not in frame.columns]
+    )
+    if table.separator is None:
+        return named.where(condition)
+    # A row too damaged to be judged is reported, not dropped.
+    return named.where(F.when(~F.col("_skip"), F.coalesce(F.expr(condition), F.col("_reason").isNotNull())))
