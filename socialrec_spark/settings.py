@@ -32,6 +32,11 @@ class Settings(BaseModel):
         """Parse those of `values` that belong to this group."""
         return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
 
+    @classmethod
+    def within(cls, settings: "Settings") -> Self:
+        """This group's part of a wider one, which identifies a stage's result."""
+        return cls.among(dict(settings))
+
     def but(self, **changes: Any) -> Self:
         """A copy with some values changed."""
         return self.model_copy(update=changes)

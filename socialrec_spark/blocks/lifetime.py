@@ -1,0 +1,68 @@
+"""Free Spark's caches, broadcasts and checkpoints once the Python objects that use them are gone."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from pyspark import RDD
+from pyspark.sql import DataFrame, SparkSession
+
+from socialrec_spark.storage import Location
+
+_due: deque[tuple[SparkSession, Callable[[], None]]] = deque()
+
+
+class Held:
+    """Something that Spark keeps for us. What it may still need for a recomputation is left to its own cleaner."""
+
+    irreplaceable = False  # lineage ends here
+    in_lineage = False  # some RDD is computed from it
+    escaped = False  # so is a DataFrame, whose lifetime we cannot see
+
+    def __init__(self, spark: SparkSession) -> None:
+        self._spark = spark
+
+    def __del__(self, due: Any = _due) -> None:
+        # Only queued: this may fire in the middle of another call to the JVM, on the same connection.
+        due.append((self._spark, self._release))
+
+    def _release(self) -> None:
+        raise NotImplementedError
+
+
+class Stored(Held):
+    def __init__(self, spark: SparkSession, rdd: RDD) -> None:
+        super().__init__(spark)
+        self._rdd, self.irreplaceable = rdd, rdd.isCheckpointed()
+
+    def _release(self) -> None:
+        if self.irreplaceable and self.escaped:
+            return
+        self._rdd.unpersist()
+        if self.irreplaceable and (folder := self._rdd.getCheckpointFile()):
+            Location(self._spark, folder).delete()
+
+
+class Shared(Held):
+    def __init__(self, spark: SparkSession, value: Any) -> None:
+        super().__init__(spark)
+        self.broadcast = spark.sparkContext.broadcast(value)
+
+    def _release(self) -> None:
+        self.broadcast.unpersist() if self.in_lineage else self.broadcast.destroy()
+
+
+class Cached(Held):
+    def __init__(self, frame: DataFrame) -> None:
+        super().__init__(frame.sparkSession)
+        self.frame = frame.persist()
+
+    def _release(self) -> None:
+        self.frame.unpersist()
+
+
+def release_unused() -> None:
+    while _due:
+        spark, release = _due.popleft()
+        if spark._sc._jsc is not None:  # else the session has stopped, and taken everything with it
+            release()

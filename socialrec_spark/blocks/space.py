@@ -1,0 +1,73 @@
+"""`Space`: the users and items of one run, and how they are laid out in blocks."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import Field
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from socialrec_spark.blocks.frames import to_frame, to_matrix
+from socialrec_spark.blocks.index import IdIndex
+from socialrec_spark.blocks.matrix import Columns, Matrix
+from socialrec_spark.blocks.spread import Blocks, Layout
+from socialrec_spark.errors import InputError
+from socialrec_spark.settings import Settings
+
+BLOCK_ENTRIES = 6_000_000
+_ENTRIES_PER_CORE = 20_000  # below this a task costs more than it saves
+
+
+class LayoutSettings(Settings):
+    blocks: int | None = Field(None, ge=1)
+    """Number of blocks that users and items are split into. By default, sized from the data and the cores."""
+    broadcastMegabytes: float | None = Field(None, ge=0)
+    """Larger factor tables are routed block to block. By default an eighth of the driver's heap, up to 256."""
+
+    def layout(self, spark: SparkSession, entries: int) -> Layout:
+        if not hasattr(spark, "_jsparkSession"):
+            raise InputError("Training and scoring need a classic Spark session; this one uses Spark Connect.")
+        cores = min(spark.sparkContext.defaultParallelism, 1 + entries // _ENTRIES_PER_CORE)
+        waves = max(1, -(-entries // (BLOCK_ENTRIES * cores)))
+        heap = spark._jvm.Runtime.getRuntime().maxMemory()  # type: ignore[union-attr]
+        budget = min(heap // 8, 256 << 20) if self.broadcastMegabytes is None else self.broadcastMegabytes * 2**20
+        return Layout(spark, self.blocks or cores * waves, int(budget))
+
+
+@dataclass
+class Space:
+    layout: Layout
+    users: IdIndex
+    items: IdIndex
+
+    @classmethod
+    def of(cls, layout: Layout, ratings: DataFrame, trust: DataFrame | None = None, *more_users: DataFrame) -> Self:
+        users = ratings.select("user")
+        if trust is not None:
+            users = users.union(trust.select(F.explode(F.array("truster", "trustee"))))
+        for more in more_users:
+            users = users.union(more.select("user"))
+        items = ratings.select("item")
+        return cls(layout, IdIndex.of(users, layout.broadcast_bytes), IdIndex.of(items, layout.broadcast_bytes))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.users.size, self.items.size
+
+    def encode(self, frame: DataFrame, user: str = "user", item: str = "item") -> DataFrame:
+        """Add the indexes of the user and the item as `_row` and `_column`."""
+        return self.items.encode(self.users.encode(frame, user, "_row"), item, "_column")
+
+    def pack(self, encoded: DataFrame, *values: str) -> Matrix:
+        """A matrix of users by items. Each value is a SQL expression with a name."""
+        return to_matrix(encoded.selectExpr("_row AS row", "_column AS column", *values), self.layout, self.shape)
+
+    def pack_links(self, links: DataFrame, source: str, target: str, *values: str) -> Matrix:
+        """A matrix of users by users."""
+        encoded = self.users.encode(self.users.encode(links, source, "row"), target, "column")
+        return to_matrix(encoded.selectExpr("row", "column", *values), self.layout, (self.users.size,) * 2)
+
+    def decode(self, entries: Blocks[Columns], values: str) -> DataFrame:
+        """`user`, `item` and the values that the schema `values` names."""
+        frame = to_frame(entries, f"row int, column int, {values}").withColumnsRenamed({"row": "user", "column": "item"})
+        return self.items.decode(self.users.decode(frame, "user"), "item")

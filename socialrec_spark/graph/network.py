@@ -1,0 +1,64 @@
+"""`Network`: the packed trust edges and each user's influence, which every fold and trial shares."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pyspark.sql import DataFrame
+
+from socialrec_spark.blocks.frames import to_frame, to_table
+from socialrec_spark.blocks.matrix import Block, Matrix
+from socialrec_spark.blocks.space import Space
+from socialrec_spark.blocks.table import Table
+from socialrec_spark.graph.pagerank import InfluenceSettings, page_rank
+from socialrec_spark.progress import stage
+
+Keeper = Callable[[Callable[[], DataFrame]], DataFrame]
+"""Gives the table that its argument computes, perhaps from storage."""
+
+
+class Network:
+    def __init__(self, space: Space, trustees: Matrix, keep: Keeper | None = None) -> None:
+        """`trustees` has a row per truster, and holds `strength`."""
+        self.space, self.trustees, self._keep = space, trustees, keep
+        self.known_influence: dict[InfluenceSettings, Table] = {}
+
+    @classmethod
+    def of(cls, space: Space, trust: DataFrame, keep: Keeper | None = None) -> Self:
+        edges = space.pack_links(trust, "truster", "trustee", "CAST(strength AS FLOAT) AS strength")
+        return cls(space, edges.store(), keep)
+
+    @cached_property
+    def trusters(self) -> Matrix:
+        return self.trustees.transpose().store(now=False)
+
+    def influence(self, settings: InfluenceSettings) -> Table:
+        settings = InfluenceSettings.within(settings)
+        if settings not in self.known_influence:
+            with stage("PageRank"), ExitStack() as caches:
+                keep = self._keep if self._keep and not self.known_influence else lambda compute: compute()
+                ranks = self.space.users.encode(keep(lambda: self.ranks(settings, caches)), "user", "row")
+                vectors = ranks.selectExpr("row", "array(CAST(pagerank AS FLOAT)) AS vector")
+                self.known_influence[settings] = to_table(vectors, self.space.layout, self.space.users.size, 1)
+        return self.known_influence[settings]
+
+    def ranks(self, settings: InfluenceSettings, caches: ExitStack) -> DataFrame:
+        """`user` and `pagerank`, cheap to read until `caches` closes."""
+        users = self.space.users
+        entries = self.trustees.blocks.map(lambda block: {"src": block.row_ids, "dst": block.column_ids, **block.values})
+        edges = to_frame(entries, "src bigint, dst bigint, strength double")
+        return users.decode(caches.enter_context(page_rank(edges, users.size, settings)), "user")
+
+    def shares(self, settings: InfluenceSettings, exponent: float) -> Matrix:
+        """`weight`: each trustee's share of their truster's trust, by influence to the power `exponent`."""
+        weighted = settings.weightedTrust
+
+        def weigh(block: Block, influence: np.ndarray | None = None) -> Block:
+            weight = np.ones(len(block.indices)) if influence is None else influence[block.indices, 0] ** np.float64(exponent)
+            if weighted:
+                weight = weight * block["strength"]
+            return block.holding(weight=block.shares(weight))
+
+        return self.trustees.map(weigh, *([self.influence(settings).at(self.trustees)] if exponent else []))

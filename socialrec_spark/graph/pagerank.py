@@ -1,0 +1,76 @@
+"""PageRank through GraphFrames."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graphframes import GraphFrame
+from graphframes.lib import Pregel
+from pydantic import Field
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from socialrec_spark.graph.jars import ensure_graphframes
+from socialrec_spark.settings import Settings
+
+
+class InfluenceSettings(Settings):
+    damping: float = Field(0.85, gt=0, lt=1)
+    """PageRank's damping factor."""
+    pagerankRounds: int = Field(50, ge=1, le=200)
+    """Rounds of PageRank. Each shrinks the error by at least the damping factor."""
+    weightedTrust: bool = False
+    """Share a user's trust among their trustees by the strengths in the trust input."""
+
+
+@contextmanager
+def page_rank(edges: DataFrame, size: int, settings: InfluenceSettings) -> Iterator[DataFrame]:
+    """`user` and `pagerank`, summing to 1, for the vertices from 1 to below `size`. Cached inside the `with`.
+
+    `edges` holds distinct long `src` and `dst`, and `strength`.
+    """
+    spark = edges.sparkSession
+    ensure_graphframes(spark)
+    vertices = spark.range(1, size, numPartitions=edges.rdd.getNumPartitions() or 1)
+    with _freeing_new_caches(spark):
+        yield (by_pregel if settings.weightedTrust else by_graphx)(vertices, edges, settings).toDF("user", "pagerank")
+
+
+def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
+    graph = GraphFrame(vertices, edges.select("src", "dst"))
+    ranked = graph.pageRank(resetProbability=1 - settings.damping, maxIter=settings.pagerankRounds)
+    ranked.unpersist()  # it marks its edges for caching too, which we never read
+    return ranked.vertices.select("id", F.col("pagerank") / vertices.count())
+
+
+def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
+    """What dangling vertices hold is dropped. Scaling to 1 at the end is the same as spreading it evenly."""
+    given = edges.groupBy("src").agg(F.sum("strength").alias("given"))
+    shares = edges.join(given, "src", "inner").select("src", "dst", (F.col("strength") / F.col("given")).alias("share"))
+    received = settings.damping * F.coalesce(Pregel.msg(), F.lit(0.0))
+    pregel = (
+        GraphFrame(vertices, shares)
+        .pregel.setMaxIter(settings.pagerankRounds)
+        .setUseLocalCheckpoints(vertices.sparkSession.sparkContext.getCheckpointDir() is None)
+        .withVertexColumn("mass", F.lit(1.0), 1 - settings.damping + received)
+        .sendMsgToDst(Pregel.src("mass") * Pregel.edge("share"))
+        .aggMsgs(F.sum(Pregel.msg()))
+    )
+    if hasattr(pregel, "required_edge_columns"):  # from GraphFrames 0.12, which otherwise drops them
+        pregel = pregel.required_edge_columns("share")
+    masses = pregel.run()
+    ranks = masses.select("id", F.col("mass") / masses.agg(F.sum("mass")).first()[0])
+    masses.unpersist()
+    return ranks
+
+
+@contextmanager
+def _freeing_new_caches(spark: SparkSession) -> Iterator[None]:
+    """GraphFrames caches RDDs that it gives no handle on."""
+    context = spark.sparkContext._jsc
+    before = set(context.getPersistentRDDs())
+    try:
+        yield
+    finally:
+        for key, rdd in context.getPersistentRDDs().items():
+            if key not in before:
+                rdd.unpersist(False)

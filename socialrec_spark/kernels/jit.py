@@ -1,0 +1,28 @@
+"""How kernels are compiled."""
+
+import zlib
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba's cache watches only a kernel's own file, and would miss a change in a helper that it calls.
+_SOURCES = sorted(path.read_bytes() for path in files(__package__).iterdir() if path.name.endswith(".py"))
+_EDITION = zlib.crc32(b"".join(_SOURCES))
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, and keep the machine code where there is a folder to keep it in."""
+    function.__qualname__ += f"_{_EDITION:x}"
+    try:
+        return cast(Function, numba.njit(function, cache=True, error_model="numpy"))
+    except (RuntimeError, OSError):  # no writable cache folder
+        return cast(Function, numba.njit(function, error_model="numpy"))
+
+
+def helper(function: Function) -> Function:
+    """A function that only kernels call."""
+    return cast(Function, numba.extending.register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function))

@@ -1,0 +1,120 @@
+"""`Training`: the rows that a model may learn from, and the stages computed from them, each at most once."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from socialrec_spark.blocks.matrix import Block, Matrix
+from socialrec_spark.blocks.space import Space
+from socialrec_spark.blocks.spread import Blocks
+from socialrec_spark.blocks.table import Table
+from socialrec_spark.errors import InputError
+from socialrec_spark.graph.network import Network
+from socialrec_spark.kernels.hashing import uniform
+from socialrec_spark.neighbours.pearson import NeighbourSettings, find_neighbours
+from socialrec_spark.progress import stage
+from socialrec_spark.solvers.factors import Ratings, Scale
+
+T = TypeVar("T")
+
+_MOST_HELD_OUT = 2_000_000
+_LEAST_HELD_OUT = 50  # fewer rows would choose by chance
+_SLICE_STREAM = 0x51CE
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`rest` knows nothing of `held_out`, in any of its stages."""
+
+    rest: "Training"
+    held_out: Matrix
+
+
+class Training:
+    def __init__(
+        self, space: Space, ratings: Matrix, network: Network | None = None, bounds: tuple[float | None, float | None] = (None, None)
+    ) -> None:
+        """`ratings` is stored. `bounds` are the ends of the rating scale, where the user has set them."""
+        self.space, self.ratings, self.network, self.bounds = space, Ratings(ratings), network, bounds
+        self._stages: dict[Hashable, Any] = {}
+
+    @property
+    def by_user(self) -> Matrix:
+        return self.ratings.by_user
+
+    @property
+    def count(self) -> int:
+        return self._summary[0]
+
+    @property
+    def scale(self) -> Scale:
+        return self._summary[1]
+
+    @cached_property
+    def _summary(self) -> tuple[int, Scale]:
+        def describe(block: Block) -> list[float]:
+            weights = block.values.get("weight", np.ones(len(block.indices)))
+            ratings, total = block["rating"].astype(np.float64), weights.sum(dtype=np.float64)
+            mean = ratings @ weights / total if total else 0.0
+            ends = ratings.min(initial=np.inf), ratings.max(initial=-np.inf)
+            return [len(ratings), total, mean, np.square(ratings - mean) @ weights, *ends]
+
+        counts, totals, means, squares, lows, highs = np.array(self.by_user.blocks.map(describe).collect()).T
+        if not totals.sum():
+            raise InputError("There are no ratings to train on.")
+        mean = float(means @ totals / totals.sum())
+        spread = float(np.sqrt((squares.sum() + np.square(means - mean) @ totals) / totals.sum()))
+        low, high = (float(seen if given is None else given) for given, seen in zip(self.bounds, (lows.min(), highs.max()), strict=True))
+        return int(counts.sum()), Scale(mean, spread if lows.min() < highs.max() and spread else 1.0, low, high)
+
+    @cached_property
+    def item_counts(self) -> Table:
+        counts = self.ratings.by_item.blocks.map(lambda block: block.counts[:, None].astype(np.float32))
+        return Table(counts, self.space.items.size, 1)
+
+    @property
+    def user_counts(self) -> Blocks[np.ndarray]:
+        return self.by_user.blocks.map(lambda block: block.counts)
+
+    @property
+    def trust(self) -> Network:
+        if self.network is None:
+            raise InputError("This model needs trust edges: pass --trust to a job, or call setTrust(trust) before fit.")
+        return self.network
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A stage's result. `key` is a name and every setting that the result depends on; only the latest is kept."""
+        name, *identity = key if isinstance(key, tuple) else (key,)
+        if name not in self._stages or self._stages[name][0] != identity:
+            self._stages[name] = identity, compute()
+        return self._stages[name][1]
+
+    def part(self, ratings: Matrix) -> "Training":
+        return Training(self.space, ratings.store(now=False), self.network, self.bounds)
+
+    def validation(self, share: float, seed: int) -> Validation | None:
+        """A seeded slice for choosing settings, or None where it would be too small to tell."""
+        share = min(share, _MOST_HELD_OUT / self.count)
+        if share * self.count < _LEAST_HELD_OUT:
+            return None
+        return self.once(("validation", share, seed), lambda: self.slice(0, share, seed))
+
+    def slice(self, low: float, high: float, seed: int) -> Validation:
+        """Hold out the ratings whose seeded draw lies from `low` to below `high`."""
+
+        def held(block: Block) -> np.ndarray:
+            drawn = uniform(seed ^ _SLICE_STREAM, block.row_ids, block.column_ids)
+            return (low <= drawn) & (drawn < high)
+
+        rest = self.part(self.by_user.map(lambda block: block.keep(~held(block))))
+        return Validation(rest, self.by_user.map(lambda block: block.keep(held(block))).store(now=False))
+
+    def neighbours(self, settings: NeighbourSettings) -> Matrix:
+        def compute() -> Matrix:
+            with stage("Pearson neighbours"):
+                return find_neighbours(self.by_user, settings).store()
+
+        return self.once(("neighbours", NeighbourSettings.within(settings)), compute)

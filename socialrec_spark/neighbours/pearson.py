@@ -1,0 +1,94 @@
+"""Each user's most similar users, exact up to a budget of work."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from socialrec_spark.blocks.matrix import Block, Columns, Matrix
+from socialrec_spark.blocks.spread import Blocks
+from socialrec_spark.errors import InputError
+from socialrec_spark.kernels.hashing import uniform
+from socialrec_spark.kernels.similarity import deviations, most_similar
+from socialrec_spark.kernels.sparse import Rows, lowest_per_row
+from socialrec_spark.progress import note, step
+from socialrec_spark.settings import Settings
+
+_LEAST_BUDGET, _BUDGET_PER_RATING = 2_000_000_000, 100
+
+
+class PairSettings(Settings):
+    pairBudget: int | None = Field(None, ge=1)
+    """Most pairs of ratings to compare; past it the hottest items are sampled. By default 100 per rating, and
+    at least 2 billion."""
+    seed: int = Field(0, ge=-(2**63), lt=2**63)
+    """Decides folds, samples, ties and starting factors."""
+
+
+class NeighbourSettings(PairSettings):
+    neighbours: int = Field(30, ge=1, le=10_000)
+    """Most neighbours per user."""
+    minOverlap: int = Field(3, ge=0)
+    """θ1: neighbours have more than this many items in common."""
+    minSimilarity: float = Field(0.5, ge=-1, lt=1)
+    """θ2: neighbours have a Pearson similarity above this."""
+
+
+@dataclass(frozen=True)
+class PairWork:
+    exact: int
+    budget: int
+    raters_kept: int | None  # per item, if the budget is exceeded
+    items_sampled: int
+
+
+def pair_work(item_counts: Blocks[np.ndarray], settings: PairSettings) -> PairWork:
+    """Every rater of an item meets every rater that it keeps. Find the most that the budget lets it keep."""
+    histograms = item_counts.map(lambda counts: np.unique(counts, return_counts=True)).collect()
+    raters, items = np.concatenate(histograms, axis=1).astype(np.float64)
+    budget = settings.pairBudget or max(_LEAST_BUDGET, _BUDGET_PER_RATING * int(raters @ items))
+
+    def work(kept: float) -> int:
+        return int(items @ (raters * np.minimum(raters, kept)))
+
+    if work(np.inf) <= budget:
+        return PairWork(work(np.inf), budget, None, 0)
+    kept = bisect_right(range(int(raters.max())), budget, key=work) - 1
+    if kept < 2:
+        raise InputError(f"pairBudget = {budget:,} is too small to compare any users; it needs at least {work(2):,}.")
+    return PairWork(work(np.inf), budget, kept, int(items[raters > kept].sum()))
+
+
+def sampled_raters(by_item: Matrix, value: str, settings: PairSettings) -> Blocks[Rows]:
+    work, seed = pair_work(by_item.blocks.map(lambda block: block.counts), settings), settings.seed
+    note("pairs", vars(work))
+    if work.raters_kept:
+        step(
+            "%s pairs exceed the budget of %s: %s hot items keep %s raters each, so neighbours are approximate",
+            *(f"{count:,}" for count in (work.exact, work.budget, work.items_sampled, work.raters_kept)),
+        )
+
+    def sample(block: Block) -> Rows:
+        rows = block.rows(block[value])
+        # The draw is by user alone. Hot items then keep the same users, whose overlaps stay whole.
+        return lowest_per_row(rows, uniform(seed, rows.indices), work.raters_kept) if work.raters_kept else rows
+
+    return by_item.blocks.map(sample)
+
+
+def centred(ratings: Matrix) -> Matrix:
+    return ratings.map(lambda block: block.holding(deviation=deviations(block.indptr, block["rating"])))
+
+
+def find_neighbours(ratings: Matrix, settings: NeighbourSettings) -> Matrix:
+    """Users by users, holding `similarity` and `overlap`."""
+    mine = centred(ratings)
+    raters = sampled_raters(mine.transpose(), "deviation", settings)
+    limits = settings.neighbours, settings.minOverlap, settings.minSimilarity
+
+    def search(block: Block, theirs: Rows) -> Columns:
+        found = most_similar(block.ids, block.links(block["deviation"]), theirs, *limits)
+        return dict(zip(("row", "column", "similarity", "overlap"), found, strict=True))
+
+    return Matrix.pack(mine.blocks.map(search, ratings.fetch_rows(raters)), (ratings.shape[0],) * 2)
