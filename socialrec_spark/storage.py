@@ -7,7 +7,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.sql import SparkSession
@@ -18,7 +18,7 @@ PARTIAL_SUFFIX = ".socialrec-partial"
 _HDFS_SCHEMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs"}
 _FULL = re.compile(r"No space left on device|Disk quota exceeded|QuotaExceededException|DiskOutOfSpaceException")
 _UNREACHABLE = re.compile(
-    r"Unable to execute HTTP request[^\n]*|Call From [^\n]* failed on [^\n]*|UnknownStoreException[^\n]*"
+    r"Unable to execute HTTP request(?:: Connect to \S+)?|Call From [^\n]* failed on [^\n]*|UnknownStoreException[^\n]*"
     r"|Stale file handle|Transport endpoint is not connected|Input/output error"
 )
 
@@ -47,7 +47,7 @@ class Location:
     """A file or folder, reached through the JVM with the session's Hadoop settings. `str` gives its full URI."""
 
     def __init__(self, spark: SparkSession, path: "str | os.PathLike[str] | Location") -> None:
-        self._jvm: Any = spark._jvm
+        self._jvm = cast(Any, spark._jvm)
         self._gateway: Any = spark.sparkContext._gateway
         self._hadoop = self._jvm.org.apache.hadoop.fs
         self._new_path = self._hadoop.Path
@@ -117,9 +117,13 @@ class Location:
             found += [f"{name}/{file}" for file in (self / name).files()] if status.isDirectory() else [name]
         return found
 
+    def is_hollow(self) -> bool:
+        """Whether no file is at or below this path."""
+        return all(child.is_hollow() for child in self.children()) if self.is_dir() else not self.exists()
+
     def read_text(self) -> str:
         with self._trying("read"), closing(self._fs.open(self._path)) as stream:
-            return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream)).decode()
+            return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream)).decode(errors="replace")
 
     def write_text(self, text: str) -> None:
         """Create or replace this file and any missing folder. A reader sees the old text or the new, never a part."""

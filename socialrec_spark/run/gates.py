@@ -57,7 +57,7 @@ def _metric_failures(
         if before is None:
             yield f"{margin_key} is set, but the latest good run measured no {label}; publish one run without it"
         elif _exceeds(worse * value, worse * before + margin):
-            yield f"{label} {value:.6g} is worse than the latest good run's {before:.6g} by over {margin_key} = {margin:g}"
+            yield f"{label} went from {before:.6g} to {value:.6g}, which is worse by over {margin_key} = {margin:g}"
 
 
 def _shrinkage_failures(share: float | None, record: Record, previous: Record | None) -> Iterator[str]:

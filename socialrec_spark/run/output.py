@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from py4j.protocol import Py4JError
 from pydantic import Field
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
@@ -19,7 +20,7 @@ from socialrec_spark.run.publishing.series import MODEL, Series
 from socialrec_spark.run.publishing.stages import Stage, Stages
 from socialrec_spark.run.redaction import redact, redact_record
 from socialrec_spark.settings import Settings
-from socialrec_spark.storage import Location, storage_failure
+from socialrec_spark.storage import Location, StorageError, storage_failure
 
 log = logging.getLogger(__name__)
 
@@ -137,14 +138,15 @@ def open_output(
         if destination.prepare(overwrite):
             stages = Stages(destination.run.work, identity, claim)
         yield Output(spark, destination, stages)
-    except InputError:
-        if stages:  # The same command would fail again, so there is nothing to resume.
-            with suppress(Exception):
-                destination.discard_work()
-        raise
     except Exception as error:
         if failure := storage_failure(error):
             raise failure from error
+        if stages and not isinstance(error, StorageError):
+            # A run that took over deletes this one's files, and Spark's complaint about that would mislead.
+            with suppress(StorageError, Py4JError, OSError):
+                claim.check()
+                if isinstance(error, InputError):  # The same command would fail again: nothing to resume.
+                    destination.discard_work()
         raise
     finally:
         with suppress(Exception):  # The store or the JVM may be gone. The claim then lapses.

@@ -81,11 +81,9 @@ class Claim:
     """The right to write to `output`, from `acquire` until `release`."""
 
     def __init__(self, spark: SparkSession, output: Location, lease_seconds: float) -> None:
-        self.token = uuid.uuid4().hex[:16]
         self._output = output
         self._folder = output / CLAIMS
-        self._file = self._folder / f"{self.token}.json"
-        self._beat = self._folder / f"{self.token}.beat"
+        self._take_new_name()
         jvm_name = spark._jvm.org.apache.spark.util.Utils.getProcessName()  # type: ignore[union-attr]
         self._holder = Holder(
             host=socket.gethostname(),
@@ -109,6 +107,7 @@ class Claim:
             self._file.delete()
             if any(f"{token}.beat" in times for token in rivals):
                 break
+            self._take_new_name()
             time.sleep(random.SystemRandom().uniform(0, 0.1 * (attempt + 1)))
         rival = next(iter(rivals.values()))
         raise ClaimError(
@@ -131,6 +130,12 @@ class Claim:
         self._file.delete()
         self._beat.delete()
         self._folder.delete_if_empty()
+
+    def _take_new_name(self) -> None:
+        """A name is never used twice, so a claim that a rival saw vanish cannot come back while it looks."""
+        self.token = uuid.uuid4().hex[:16]
+        self._file = self._folder / f"{self.token}.json"
+        self._beat = self._folder / f"{self.token}.beat"
 
     def _live_rivals(self, times: dict[str, float]) -> dict[str, Holder]:
         """The other claims that still stand. Those that have lapsed are removed."""

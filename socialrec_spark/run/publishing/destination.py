@@ -72,8 +72,8 @@ class Destination:
         return shown.location
 
     def discard_work(self) -> None:
-        self._claim.check()
-        if not self.run.has_plan():
+        # A refusal over someone else's file can be put right without computing anything again.
+        if not (self.run.has_plan() or self.run.foreign()):
             self.run.work.delete()
 
     def remove_empty_folders(self) -> None:

@@ -67,7 +67,9 @@ class RunFolder:
     def foreign(self) -> list[str]:
         manifest = self.manifest()
         ours = {WORK, MANIFEST, SUCCESS, *manifest.files} if manifest else {WORK}
-        return [path for path in self._contents(ours) if path not in ours and not is_bookkeeping(path)]
+        unknown = [path for path in self._contents(ours) if path not in ours and not is_bookkeeping(path)]
+        # Some object stores go on listing a folder for a while after its last file was deleted.
+        return [path for path in unknown if self.location.scheme == "file" or not (self.location / path).is_hollow()]
 
     def missing(self, manifest: Manifest) -> list[str]:
         present = set(self._contents(manifest.files))

@@ -5,7 +5,7 @@ import re
 
 from socialrec_spark.errors import InputError
 from socialrec_spark.run.publishing.folder import RECORD, WORK, Manifest, RunFolder, is_bookkeeping
-from socialrec_spark.storage import Location
+from socialrec_spark.storage import PARTIAL_SUFFIX, Location
 
 LATEST = "LATEST"
 MODEL = "model"
@@ -54,6 +54,9 @@ class Series:
         newest = next(other for other, _ in self._newest_first() if other.is_finished())
         if newest.location == run.location:
             self._pointer.write_text(f"{run.location.name}\n")
+        for child in self.root.children():
+            if child.name.endswith(PARTIAL_SUFFIX):
+                child.delete()
 
     def keep_newest(self, count: int) -> None:
         latest = self.latest()
@@ -74,7 +77,7 @@ class Series:
     def _names_a_run(self) -> bool:
         try:
             return self.latest() is not None
-        except (InputError, UnicodeDecodeError):
+        except InputError:
             return False
 
     def _newest_first(self) -> list[tuple[RunFolder, Manifest]]:

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from pydantic import BaseModel
 
@@ -64,9 +65,8 @@ class Stages:
                     log.info("Stage %s was finished by an earlier attempt", name)
                     self.resumed.append(name)
                 return stage
-        # What a killed attempt left of this stage may be the very thing that filled the disk.
         self._claim.check()
-        for attempt in (self._work / f"{self._key}/attempts").children():
+        for attempt in (self._work / f"{self._key}/attempts").children():  # What killed attempts left of it.
             (attempt / name).delete()
         stage = self.afresh(name, write)
         note.write_text(stage.model_dump_json())
@@ -76,8 +76,16 @@ class Stages:
         if not re.fullmatch(r"[A-Za-z0-9][\w.=-]*", name):
             raise ValueError(f"A stage needs a plain file name, not {name!r}")
         folder = self._work / self._attempt
-        schema = write(folder / name)
-        self._claim.check()
+        try:
+            schema = write(folder / name)
+            self._claim.check()
+        except Exception:
+            with suppress(Exception):  # Give the space back: a retry needs some even to claim the output.
+                (folder / name).delete()
+                for emptied in (self._attempt, f"{self._key}/attempts", self._key):
+                    (self._work / emptied).delete_if_empty()
+                self._work.delete_if_empty()
+            raise
         return Stage(name=name, attempt=self._attempt, files=_files(folder, name), table_schema=schema)
 
     @property

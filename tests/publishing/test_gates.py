@@ -1,0 +1,33 @@
+import pytest
+
+from socialrec_spark.run.gates import GateSettings, failed_gates
+
+
+def record(ratings=100, trust=50, **headline):
+    inputs = {"ratings": {"rows": ratings}} | ({"trust": {"rows": trust}} if trust else {})
+    return {"headline": headline, "inputs": inputs}
+
+
+BEFORE = record(rmse=1.0, ndcg=0.3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "now", "previous", "failures"),
+    [
+        ({}, record(1, 1, rmse=9.0), BEFORE, []),
+        ({"maxRmse": 1, "minNdcg": 0.3}, BEFORE, None, []),
+        ({"maxRmse": 0, "minNdcg": 0.4}, BEFORE, None, ["RMSE 1 is worse", "NDCG 0.3 is worse"]),
+        ({"maxRmseRise": 0.1, "maxNdcgDrop": 0.1}, record(rmse=1.1, ndcg=0.2), BEFORE, []),
+        ({"maxRmseRise": 0.1, "maxNdcgDrop": 0.1}, record(rmse=1.11, ndcg=0.19), BEFORE, ["1 to 1.11", "0.3 to 0.19"]),
+        ({"maxRmseRise": 0, "maxNdcgDrop": 0}, record(rmse=0.5, ndcg=0.9), BEFORE, []),
+        ({"maxRmseRise": 0, "maxInputShrink": 0}, BEFORE, None, []),
+        ({"maxRmse": 2, "maxNdcgDrop": 0.1}, record(rmse=float("nan")), None, ["no RMSE", "no NDCG"]),
+        ({"maxRmseRise": 0.1}, BEFORE, record(), ["latest good run measured no RMSE"]),
+        ({"maxInputShrink": 0.29}, record(71, 500), BEFORE, []),
+        ({"maxInputShrink": 0.29}, record(70, None), BEFORE, ["100 to 70", "50 to 0"]),
+    ],
+)
+def test_gates(settings, now, previous, failures):
+    found = failed_gates(GateSettings.parse(settings), now, previous)
+    assert len(found) == len(failures)
+    assert all(part in message for part, message in zip(failures, found, strict=True))
