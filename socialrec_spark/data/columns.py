@@ -97,7 +97,13 @@ def quoted(name: str) -> str:
 def role_of(name: str, roles: Sequence[str] = tuple(_RANKS)) -> tuple[int, str] | None:
     """The rank and role of a column name, whatever its case, punctuation and `id` affix."""
     plain = re.sub(r"[\W_]", "", name.lower().partition(":")[0])
-    spellings = (plain, plain.removesuffix("id"), plain.removeprefix("id"), plain.replace("id", ""))
+    spellings = (
+        plain,
+        plain.removesuffix("id"),
+        plain.removeprefix("id"),
+        plain.replace("id", ""),
+        plain.removesuffix("s"),
+    )
     return min(((_RANKS[r][s], r) for r in roles for s in spellings if s in _RANKS[r]), default=None)
 
 
@@ -142,18 +148,17 @@ def _by_position(table: Table, shape: Shape, named: dict[str, int]) -> dict[str,
     if shape.value and len(extra) <= 2:
         roles += ["time" if named.get("time") == n or table.look(n) == "time" else shape.value for n in extra]
     chosen = {role: place for place, role in enumerate(roles)}
-    missing = [role for role in shape.required if chosen.get(role, table.width) >= table.width]
-    if missing and len(extra) <= 2:
+    unnamed = [role for role in shape.required if role not in named]
+    if len(extra) <= 2 and any(chosen.get(role, table.width) >= table.width for role in shape.required):
+        missing = unnamed if named else [role for role in unnamed if chosen.get(role, table.width) >= table.width]
         hint = " (for events without ratings, use --feedback implicit)" if missing == ["rating"] else ""
         raise _unclear(table, shape, f"there is no {missing[0]} column{hint}")
     # Pairs may carry more columns, so that a file of ratings can serve as one.
     complete = len(chosen) == table.width or (shape.name == "pairs" and table.names is None)
     foreign = any(role_of(name) and not role_of(name, shape.roles) for name in table.names or [])
     if not (complete and table.ordered and named.items() <= chosen.items()) or (foreign and not shape.value):
-        unknown = [role for role in shape.required if role not in named]
-        raise _unclear(
-            table, shape, f"the {unknown[-1] if shape.needs_value or named else 'meaning of each'} column is unclear"
-        )
+        doubt = shape.value if shape.value and not named and not complete else unnamed[0]
+        raise _unclear(table, shape, f"the {doubt} column is unclear")
     return chosen
 
 

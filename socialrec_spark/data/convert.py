@@ -62,7 +62,9 @@ def from_matlab(local: Path, member: str | None) -> Iterator[Path]:
         names = _choose(shapes, member)
         _check_size(sum(8 * int(np.prod(shapes[name][0])) for name in names if shapes[name][1] != "sparse"))
         matrices = io.loadmat(local, appendmat=False, variable_names=names)
-    except (io.matlab.MatReadError, NotImplementedError, OSError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # SciPy meets a damaged file with errors of many types
         raise InputError(f"it is not a readable MATLAB file; save it with -v7 ({error})") from None
     for name in names:
         matrix = matrices[name]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 from py4j.protocol import Py4JJavaError
@@ -32,7 +32,7 @@ class Storage:
     """Hadoop's file API, for the few things that the driver does itself."""
 
     def __init__(self, spark: SparkSession) -> None:
-        self._jvm: Any = spark.sparkContext._jvm
+        self._jvm = cast(Any, spark.sparkContext._jvm)
         self._conf = spark._jsparkSession.sessionState().newHadoopConf()
         self._path = self._jvm.org.apache.hadoop.fs.Path
 

@@ -54,11 +54,14 @@ def sniff(text: str, shape: Shape, options: Options) -> Layout | None:
     """The layout of the sample, or None if it has no rows."""
     from clevercsv import Detector
 
-    lines = [line[:500] for line in text.split("\n") if line.strip()][:60]
-    sample = "\n".join(lines).replace("::", "|" if "|" not in text else "::")
+    lines = [line[:500] for line in text.replace("\0", "").split("\n") if line.strip()][:60]
+    # The detector knows only separators of one character.
+    pipe = "|" if "|" in text else "::"
+    sample = "\n".join(lines).replace(pipe, "|")
     dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample else None
-    separator = (dialect and dialect.delimiter) or (_SPACES if len(shape.keys) > 1 else _NO_SEPARATOR)
-    separator = "::" if separator == "|" and "|" not in text else separator
+    separator = (dialect.delimiter or "").replace("|", pipe) if dialect else ""
+    if not separator or ('"' not in sample and 2 * sum(separator in line for line in lines) < len(lines)):
+        separator = _SPACES if len(shape.keys) > 1 else _NO_SEPARATOR
     separator = str(options.get("sep", options.get("delimiter", separator))).replace("\\t", "\t")
     escape = str(options.get("escape", "\\" if dialect and dialect.escapechar == "\\" else '"'))
     aligned = separator == _SPACES and '"' not in text
@@ -113,7 +116,7 @@ def _find_header(
                 break  # full rows above it are data, not titles
             if len(row) == width and _is_header(row, rows[:place] + rows[place + 1 : _TOP_ROWS], shape):
                 return place + 1, tuple(row)
-        place = next((n for n in range(first, len(rows)) if len(rows[n]) == width), first)
+        place = next((n for n in range(first, len(rows)) if len(rows[n]) == width and all(rows[n][1:])), first)
         below = [row for row in rows[place + 1 : place + _TOP_ROWS] if len(row) == width]
         over_numbers = any(_numbers(column) == len(below) for column in zip(*below, strict=True))
         if told == "true" or (not _numbers(rows[place]) and over_numbers and (width > 1 or _labelled(rows[place]))):

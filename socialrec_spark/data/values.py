@@ -15,6 +15,9 @@ _SPARK_PATTERNS = {
     "%Y": "yyyy", "%m": "M", "%d": "d", "%b": "MMM", "%B": "MMMM", "%H": "H", "%I": "h", "%M": "mm", "%S": "ss",
     "%f": "SSSSSS", "%p": "a", "%z": "[XXX][XX]", "%Z": "z", "T": "'T'",
 }  # fmt: skip
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_SPREADSHEET_DAY = re.compile(r"[3-5]\d{4}(\.\d+)?")  # 1982 to 2064
+_SPREADSHEET_1970 = 25569
 
 
 def number(table: Table, place: int, settings: InputSettings) -> Column:
@@ -52,20 +55,25 @@ def time(table: Table, place: int, settings: InputSettings) -> Column:
         return F.col(cell).cast("timestamp")
     if not isinstance(stored, T.NumericType | T.StringType):
         raise InputError(f"column {place + 1} holds {stored.simpleString()}, not times")
-    dates = (
-        []
-        if isinstance(stored, T.NumericType)
-        else [v for v in table.sample(place) if not NUMBER.fullmatch(v) or v.count(".") > 1]
-    )
-    unix = _unix_time(F.expr(f"try_cast({cell} AS double)"))
-    iso = F.expr(f"try_cast(string({cell}) AS timestamp)")
-    pattern = settings.timeFormat or (_guess_pattern(table, cell, dates[0]) if dates else None)
-    spelt = [_parse(cell, pattern)] if pattern else []
+    if settings.timeFormat:
+        return _parse_or_iso(cell, settings.timeFormat)
+    sample, count = table.sample(place), F.expr(f"try_cast({cell} AS double)")
+    if sample and all(_COMPACT_DATE.fullmatch(value) for value in sample):
+        return _parse(cell, "yyyyMMdd")
+    if table.separator and sample and all(_SPREADSHEET_DAY.fullmatch(value) for value in sample):
+        clock = F.timestamp_seconds(F.when(F.abs(count) < 1e6, F.rint((count - _SPREADSHEET_1970) * 86400)))
+        return F.to_utc_timestamp(clock, F.current_timezone())
     if isinstance(stored, T.NumericType):
-        return F.coalesce(*spelt, unix)
+        return _unix_time(count)
+    dates = [value for value in sample if not NUMBER.fullmatch(value) or value.count(".") > 1]
     if not dates:
-        return F.coalesce(*spelt, unix, iso)
-    return F.coalesce(*spelt, F.when(F.col(cell).contains("-"), iso), unix)
+        return F.coalesce(_unix_time(count), _parse_or_iso(cell, None))
+    return F.coalesce(_parse_or_iso(cell, _guess_pattern(table, cell, dates[0])), _unix_time(count))
+
+
+def _parse_or_iso(cell: str, pattern: str | None) -> Column:
+    iso = F.expr(f"if(contains(string({cell}), '-'), try_cast(string({cell}) AS timestamp), NULL)")
+    return F.coalesce(_parse(cell, pattern), iso) if pattern else iso
 
 
 def _unix_time(count: Column) -> Column:
@@ -85,8 +93,9 @@ def _guess_pattern(table: Table, cell: str, example: str) -> str | None:
         return None
     from pandas.tseries.api import guess_datetime_format
 
+    morning = re.sub(r"\d+(:[\d:]+ ?)[AP]M", r"10\1AM", example)  # pandas recognises no other 12-hour times
     with warnings.catch_warnings(action="ignore"):
-        guess = guess_datetime_format(example, dayfirst=example[:3].count(".") == 1)
+        guess = guess_datetime_format(morning, dayfirst=example[:3].count(".") == 1)
     if guess is None or set(re.findall("%.", guess)) - set(_SPARK_PATTERNS):
         return None
     pattern = re.sub("%.|T", lambda code: _SPARK_PATTERNS[code[0]], guess)
