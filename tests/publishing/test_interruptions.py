@@ -45,7 +45,9 @@ def result_in(folder):
     return identity
 
 
-@pytest.mark.parametrize(("old_id", "new_id"), [(None, None), ("r1", "r1"), ("r1", "r2")])
+@pytest.mark.parametrize(
+    ("old_id", "new_id"), [(None, None), ("r1", "r2"), pytest.param("r1", "r1", marks=pytest.mark.slow)]
+)
 def test_an_interruption_at_any_step_leaves_a_whole_result(run, opened, tmp_path, old_id, new_id):
     run("old", output=tmp_path / "start", run_id=old_id)
     options = {"run_id": new_id, "overwrite": True, "keepRuns": 1 if new_id else None}
@@ -74,4 +76,3 @@ def test_an_interruption_at_any_step_leaves_a_whole_result(run, opened, tmp_path
         assert not list(out.rglob("_socialrec_*"))
         assert not new_id or {path.name for path in out.iterdir()} == {"LATEST", new_id}
     assert seen == ({"old", None, "new"} if old_id == new_id else {"old", "new"})
-    print(f"{changes} interruptions survived")

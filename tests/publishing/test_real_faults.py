@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -97,16 +98,16 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("run_id", [None, "monday"])
-@pytest.mark.parametrize("writer", ["spark", "text"])
-def test_a_full_disk_is_named_and_harms_no_result(spark, opened, run, small_disk, snapshot, run_id, writer):
+def test_a_full_disk_is_named_and_harms_no_result(opened, run, small_disk, tmp_path, snapshot, run_id):
     out = small_disk / "out"
     run("a", output=out, run_id=run_id)
     before = snapshot(out)
+    # In a JVM of its own, which holds on to the space of a Parquet file that it failed to close until it exits.
+    with driving(tmp_path, LOCAL, {"output": out, "rows": 2_000_000, "run_id": run_id, "overwrite": True}) as driver:
+        assert answers(tmp_path, driver)[0]["error"].startswith("No space is left")
+    assert shutil.disk_usage(small_disk).free > 900_000
     with pytest.raises(StorageError, match="No space is left"), opened("b", run_id, True, output=out) as output:
-        if writer == "spark":
-            output.table("big", lambda: spark.range(500_000).selectExpr("rand(1) AS noise"))
-        else:
-            output.text("big.txt", "x " * 600_000)
+        output.text("big.txt", "x " * 600_000)
     assert before.items() <= snapshot(out).items()
     assert run("b", output=out, run_id=run_id, overwrite=True)
 
