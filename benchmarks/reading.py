@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--edges", type=int, default=0)
     parser.add_argument("--format", choices=["csv", "parquet"], default="csv")
-    parser.add_argument("--repeats", type=int, default=2, help="the best time is shown")
+    parser.add_argument("--repeats", type=int, default=3, help="the best time is shown")
     parser.add_argument("--memory", default="4g")
     parser.add_argument("--load-only", action="store_true")
     options = parser.parse_args()
@@ -59,18 +59,12 @@ def main() -> None:
             (table,) = Reader(spark, shape, settings, folder).open(ratings)
             return parse_rows(table, choose_columns(table, shape), shape, settings)
 
-        def settled_by_spark() -> None:
-            means = given_schema().groupBy("user", "item").avg("rating").persist()
-            means.count()
-            means.unpersist()
-
         def load() -> None:
             load_inputs(spark, Sources(ratings, trust), settings, folder).release()
 
         if not options.load_only:
             report("Spark's reader, given the schema", lambda: drain(given_schema()), options.repeats)
             report("Read and validate", lambda: drain(validated()), options.repeats)
-            report("Spark's reader, then groupBy and cache", settled_by_spark, options.repeats)
         report("load_inputs: validate, settle repeats, cache", load, options.repeats)
 
 
