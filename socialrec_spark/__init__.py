@@ -1,1 +1,26 @@
 """Trust-aware recommendation on Apache Spark."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use: every Python worker imports this package, and needs none of them.
+_EXPORTS = {
+    "models.weighted_als": ("WeightedALS", "WeightedALSModel"),
+    "models.trust_wmf": ("TrustWMF", "TrustWMFModel"),
+    "models.stages": ("influence", "pearson_neighbours", "trust_group_ratings", "pseudo_ratings"),
+    "data.sample": ("Sample",),
+    "run.session": ("start_session",),
+    "errors": ("InputError",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -39,6 +39,11 @@ def note(key: str, value: Any) -> None:
         kept.notes[key] = value
 
 
+def journal_notes() -> dict[str, Any]:
+    kept = _journal.get()
+    return dict(kept.notes) if kept else {}
+
+
 @contextmanager
 def stage(name: str) -> Iterator[None]:
     outer, context, started = _open.get(), SparkContext._active_spark_context, time.perf_counter()

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from socialrec_spark.errors import InputError
 
@@ -47,3 +47,8 @@ def refuse_unknown(keys: Collection[str], known: Collection[str]) -> None:
         if key not in known:
             nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)
             raise InputError(f"Unknown setting {key!r}. Did you mean {nearest[0]!r}?")
+
+
+class Seeded(Settings):
+    seed: int = Field(0, ge=-(2**63), lt=2**63)
+    """Decides folds, samples, ties and starting factors."""

@@ -33,7 +33,9 @@ def to_columns(frame: DataFrame, layout: Layout, width: int = 0) -> Blocks[Colum
         for run in _runs(batches, _PARCEL_ROWS // max(1, width // 4)):
             entries = concatenate([{name: unpack(batch[name]) for name in nothing} for batch in run])
             for block, piece in deal(entries, count):
-                yield pa.record_batch([pa.array([block], pa.int32()), pa.array([pickle.dumps(piece, 5)])], ["block", "piece"])
+                yield pa.record_batch(
+                    [pa.array([block], pa.int32()), pa.array([pickle.dumps(piece, 5)])], ["block", "piece"]
+                )
         forget_archives()
 
     packed = frame.mapInArrow(parcels, "block int, piece binary").select("block", F.spark_partition_id(), "piece")
@@ -58,7 +60,9 @@ def to_matrix(frame: DataFrame, layout: Layout, shape: tuple[int, int]) -> Matri
     return Matrix.pack(to_columns(frame, layout), shape)
 
 
-def to_vectors(frame: DataFrame, layout: Layout, size: int, width: int, missing: float = 0) -> Blocks[np.ndarray]:
+def to_vectors(
+    frame: DataFrame, layout: Layout, size: int, width: int, missing: float | np.ndarray = 0
+) -> Blocks[np.ndarray]:
     """From a frame of `row` and `vector`. Rows that it lacks are filled with `missing`."""
     count = layout.count
 
@@ -99,7 +103,9 @@ def to_frame(columns: Blocks[Columns], schema: str) -> DataFrame:
         for batch in received:
             for piece in batch[0]:
                 arrays = pickle.loads(piece.as_buffer())
-                yield pa.record_batch({name: arrow(array, kind) for array, (name, kind) in zip(arrays, fields, strict=True)})
+                yield pa.record_batch(
+                    {name: arrow(array, kind) for array, (name, kind) in zip(arrays, fields, strict=True)}
+                )
         forget_archives()
 
     pieces = columns.layout.spark.createDataFrame(columns.rdd(slices), "piece binary", verifySchema=False)

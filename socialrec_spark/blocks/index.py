@@ -41,7 +41,11 @@ class IdIndex:
         """Add the index of each id in `column` as `into`."""
         known = self.frame.toDF("_id", into).hint(self._join)
         key = cast_id(F.col(quoted(column)), frame.schema[column].dataType, self.type)
-        return frame.join(known, key == F.col("_id"), "left").drop("_id").withColumn(into, F.coalesce(into, F.lit(UNKNOWN)))
+        return (
+            frame.join(known, key == F.col("_id"), "left")
+            .drop("_id")
+            .withColumn(into, F.coalesce(into, F.lit(UNKNOWN)))
+        )
 
     def decode(self, frame: DataFrame, *columns: str) -> DataFrame:
         """Turn the indexes in `columns` back into ids, dropping rows of the unknown id."""

@@ -137,7 +137,8 @@ class Matrix:
 
     def _route(self, source: Blocks, take: Callable) -> Blocks[list]:
         answers = source.map(
-            lambda mine, requests: ((asker, take(mine, wanted)) for asker, wanted in enumerate(requests)), self._requests
+            lambda mine, requests: ((asker, take(mine, wanted)) for asker, wanted in enumerate(requests)),
+            self._requests,
         )
         return answers.exchange()
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 from pydantic import Field
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -18,6 +19,11 @@ BLOCK_ENTRIES = 6_000_000
 _ENTRIES_PER_CORE = 20_000  # below this a task costs more than it saves
 
 
+def require_classic(spark: SparkSession) -> None:
+    if not isinstance(spark, SparkSession):
+        raise InputError("Training and scoring need a classic Spark session; this one uses Spark Connect.")
+
+
 class LayoutSettings(Settings):
     blocks: int | None = Field(None, ge=1)
     """Number of blocks that users and items are split into. By default, sized from the data and the cores."""
@@ -25,8 +31,6 @@ class LayoutSettings(Settings):
     """Larger factor tables are routed block to block. By default an eighth of the driver's heap, up to 256."""
 
     def layout(self, spark: SparkSession, entries: int) -> Layout:
-        if not hasattr(spark, "_jsparkSession"):
-            raise InputError("Training and scoring need a classic Spark session; this one uses Spark Connect.")
         cores = min(spark.sparkContext.defaultParallelism, 1 + entries // _ENTRIES_PER_CORE)
         waves = max(1, -(-entries // (BLOCK_ENTRIES * cores)))
         heap = spark._jvm.Runtime.getRuntime().maxMemory()  # type: ignore[union-attr]
@@ -62,6 +66,14 @@ class Space:
         """A matrix of users by items. Each value is a SQL expression with a name."""
         return to_matrix(encoded.selectExpr("_row AS row", "_column AS column", *values), self.layout, self.shape)
 
+    def pack_pairs(self, encoded: DataFrame) -> Matrix:
+        """The distinct pairs alone. Unknown ids share one index, so pairs that differ may repeat."""
+        return self.pack(encoded).map(
+            lambda block: block.keep(
+                (np.diff(block.indices, prepend=-1) != 0) | (np.diff(block.row_ids, prepend=-1) != 0)
+            )
+        )
+
     def pack_links(self, links: DataFrame, source: str, target: str, *values: str) -> Matrix:
         """A matrix of users by users."""
         encoded = self.users.encode(self.users.encode(links, source, "row"), target, "column")
@@ -69,5 +81,7 @@ class Space:
 
     def decode(self, entries: Blocks[Columns], values: str) -> DataFrame:
         """`user`, `item` and the values that the schema `values` names."""
-        frame = to_frame(entries, f"row int, column int, {values}").withColumnsRenamed({"row": "user", "column": "item"})
+        frame = to_frame(entries, f"row int, column int, {values}").withColumnsRenamed(
+            {"row": "user", "column": "item"}
+        )
         return self.items.decode(self.users.decode(frame, "user"), "item")

@@ -135,7 +135,9 @@ class Blocks(Generic[T]):
             rdd._jrdd.count()  # counted in the JVM, so that the values need not return to Python
         stored = Stored(spark, rdd)
         holds = (stored,) if cut else (stored, *(held for held in self._holds if not now or held.irreplaceable))
-        return Blocks(self.layout, {token: rdd}, lambda task: task.received[token][0], holds, 0 if cut else self._shuffles)
+        return Blocks(
+            self.layout, {token: rdd}, lambda task: task.received[token][0], holds, 0 if cut else self._shuffles
+        )
 
     def rdd(self, emit: Callable[[int, T], Iterable[Any]]) -> RDD:
         """An RDD of what `emit` makes of each block's number and value. It stays valid after this object is gone."""

@@ -33,6 +33,11 @@ class Table:
             lambda whole, block: np.ascontiguousarray(whole[block::step]), self.layout.each(int)
         )
 
+    def column_mean(self, column: int) -> float:
+        if self._whole is None:
+            return float(self._stored.map(lambda rows: rows[:, column].sum(dtype=np.float64)).sum() / self.size)
+        return float(self._whole[:, column].mean(dtype=np.float64))
+
     def at(self, matrix: Matrix) -> Blocks[np.ndarray]:
         """The rows that the columns of each block of `matrix` name."""
         if self._whole is None:

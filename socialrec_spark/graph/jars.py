@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 def coordinates(spark_version: str) -> list[str]:
     """GraphFrames and its fork of GraphX, for this Spark and at the version of the Python package."""
     build = "spark3_2.12" if spark_version.startswith("3.") else "spark4_2.13"
-    return [f"io.graphframes:{name}-{build}:{version('graphframes-py')}" for name in ("graphframes", "graphframes-graphx")]
+    return [
+        f"io.graphframes:{name}-{build}:{version('graphframes-py')}" for name in ("graphframes", "graphframes-graphx")
+    ]
 
 
 def ensure_graphframes(spark: SparkSession) -> None:

@@ -28,7 +28,7 @@ class Network:
     @classmethod
     def of(cls, space: Space, trust: DataFrame, keep: Keeper | None = None) -> Self:
         edges = space.pack_links(trust, "truster", "trustee", "CAST(strength AS FLOAT) AS strength")
-        return cls(space, edges.store(), keep)
+        return cls(space, edges.store(now=False), keep)
 
     @cached_property
     def trusters(self) -> Matrix:
@@ -47,7 +47,9 @@ class Network:
     def ranks(self, settings: InfluenceSettings, caches: ExitStack) -> DataFrame:
         """`user` and `pagerank`, cheap to read until `caches` closes."""
         users = self.space.users
-        entries = self.trustees.blocks.map(lambda block: {"src": block.row_ids, "dst": block.column_ids, **block.values})
+        entries = self.trustees.blocks.map(
+            lambda block: {"src": block.row_ids, "dst": block.column_ids, **block.values}
+        )
         edges = to_frame(entries, "src bigint, dst bigint, strength double")
         return users.decode(caches.enter_context(page_rank(edges, users.size, settings)), "user")
 
@@ -56,7 +58,11 @@ class Network:
         weighted = settings.weightedTrust
 
         def weigh(block: Block, influence: np.ndarray | None = None) -> Block:
-            weight = np.ones(len(block.indices)) if influence is None else influence[block.indices, 0] ** np.float64(exponent)
+            weight = (
+                np.ones(len(block.indices))
+                if influence is None
+                else influence[block.indices, 0] ** np.float64(exponent)
+            )
             if weighted:
                 weight = weight * block["strength"]
             return block.holding(weight=block.shares(weight))

@@ -26,7 +26,7 @@ def solve_rows(
     """Minimise Σ w·(target − x·other)² + Σ penalty·(x − centre)² by conjugate gradients from `start`.
 
     `penalties` has two columns: for a vector's first entry and for the rest. If `biased`, first entries
-    are biases, which are added rather than multiplied.
+    are biases, which are added rather than multiplied. `centres` has a row for each row, or one for all.
     """
     design, solution = padded(other), padded(start)
     offsets = np.zeros(len(design), np.float32)

@@ -30,14 +30,20 @@ def estimate_penalties(training: Training) -> Estimates:
     def moments(block: Block) -> np.ndarray:
         ratings, counts = scale.standard(block["rating"]).astype(np.float64), block.counts
         products = np.square(row_sums(block.indptr, ratings)) - row_sums(block.indptr, np.square(ratings))
-        return np.array([(products / np.maximum(counts, 1)).sum(), np.maximum(counts - 1, 0).sum(), counts @ np.sqrt(counts)])
+        return np.array(
+            [(products / np.maximum(counts, 1)).sum(), np.maximum(counts - 1, 0).sum(), counts @ np.sqrt(counts)]
+        )
 
     def compute() -> Estimates:
-        sides = training.by_user.blocks.map(lambda *blocks: np.array([moments(block) for block in blocks]), training.ratings.by_item.blocks)
+        sides = training.by_user.blocks.map(
+            lambda *blocks: np.array([moments(block) for block in blocks]), training.ratings.by_item.blocks
+        )
         products, pairs, roots = sides.sum().T
         variances = np.maximum(products / np.maximum(pairs, 1), _LEAST_SHARE)
         noise = max(1 - variances.sum(), _LEAST_NOISE)
         # Rounded, so that the last bits of a sum, which vary with the blocks, do not.
-        return Estimates(*(float(f"{value:.3g}") for value in (*noise / variances, noise**0.5 * roots.sum() / training.count)))
+        return Estimates(
+            *(float(f"{value:.3g}") for value in (*noise / variances, noise**0.5 * roots.sum() / training.count))
+        )
 
     return training.once("penalties", compute)

@@ -1,5 +1,6 @@
 """`Training`: the rows that a model may learn from, and the stages computed from them, each at most once."""
 
+import copy
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,7 +36,11 @@ class Validation:
 
 class Training:
     def __init__(
-        self, space: Space, ratings: Matrix, network: Network | None = None, bounds: tuple[float | None, float | None] = (None, None)
+        self,
+        space: Space,
+        ratings: Matrix,
+        network: Network | None = None,
+        bounds: tuple[float | None, float | None] = (None, None),
     ) -> None:
         """`ratings` is stored. `bounds` are the ends of the rating scale, where the user has set them."""
         self.space, self.ratings, self.network, self.bounds = space, Ratings(ratings), network, bounds
@@ -67,7 +72,10 @@ class Training:
             raise InputError("There are no ratings to train on.")
         mean = float(means @ totals / totals.sum())
         spread = float(np.sqrt((squares.sum() + np.square(means - mean) @ totals) / totals.sum()))
-        low, high = (float(seen if given is None else given) for given, seen in zip(self.bounds, (lows.min(), highs.max()), strict=True))
+        low, high = (
+            float(seen if given is None else given)
+            for given, seen in zip(self.bounds, (lows.min(), highs.max()), strict=True)
+        )
         return int(counts.sum()), Scale(mean, spread if lows.min() < highs.max() and spread else 1.0, low, high)
 
     @cached_property
@@ -118,3 +126,9 @@ class Training:
                 return find_neighbours(self.by_user, settings).store()
 
         return self.once(("neighbours", NeighbourSettings.within(settings)), compute)
+
+    def bare(self) -> "Training":
+        """The same rows without the stages, whose caches can then go."""
+        bare = copy.copy(self)
+        bare._stages = {}
+        return bare

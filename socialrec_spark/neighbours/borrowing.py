@@ -43,7 +43,9 @@ def channelled(links: Sequence[Matrix | None]) -> Matrix:
     def merge(*blocks: Block) -> Columns:
         return concatenate(
             [
-                block.holding(weight=block["weight"].astype(np.float32), channel=np.full(len(block.indices), channel, np.int8))
+                block.holding(
+                    weight=block["weight"].astype(np.float32), channel=np.full(len(block.indices), channel, np.int8)
+                )
                 .keep(block["weight"] != 0)
                 .entries()
                 for channel, block in zip(channels, blocks, strict=True)

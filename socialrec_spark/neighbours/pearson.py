@@ -5,25 +5,29 @@ from dataclasses import dataclass
 
 import numpy as np
 from pydantic import Field
+from pyspark.sql import DataFrame
 
+from socialrec_spark.blocks.frames import to_frame
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix
+from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.errors import InputError
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.similarity import deviations, most_similar
 from socialrec_spark.kernels.sparse import Rows, lowest_per_row
 from socialrec_spark.progress import note, step
-from socialrec_spark.settings import Settings
+from socialrec_spark.settings import Seeded
 
 _LEAST_BUDGET, _BUDGET_PER_RATING = 2_000_000_000, 100
 
 
-class PairSettings(Settings):
+class PairSettings(Seeded):
     pairBudget: int | None = Field(None, ge=1)
     """Most pairs of ratings to compare; past it the hottest items are sampled. By default 100 per rating, and
     at least 2 billion."""
-    seed: int = Field(0, ge=-(2**63), lt=2**63)
-    """Decides folds, samples, ties and starting factors."""
+
+    def budget(self, ratings: int) -> int:
+        return self.pairBudget or max(_LEAST_BUDGET, _BUDGET_PER_RATING * ratings)
 
 
 class NeighbourSettings(PairSettings):
@@ -47,7 +51,7 @@ def pair_work(item_counts: Blocks[np.ndarray], settings: PairSettings) -> PairWo
     """Every rater of an item meets every rater that it keeps. Find the most that the budget lets it keep."""
     histograms = item_counts.map(lambda counts: np.unique(counts, return_counts=True)).collect()
     raters, items = np.concatenate(histograms, axis=1).astype(np.float64)
-    budget = settings.pairBudget or max(_LEAST_BUDGET, _BUDGET_PER_RATING * int(raters @ items))
+    budget = settings.budget(int(raters @ items))
 
     def work(kept: float) -> int:
         return int(items @ (raters * np.minimum(raters, kept)))
@@ -92,3 +96,8 @@ def find_neighbours(ratings: Matrix, settings: NeighbourSettings) -> Matrix:
         return dict(zip(("row", "column", "similarity", "overlap"), found, strict=True))
 
     return Matrix.pack(mine.blocks.map(search, ratings.fetch_rows(raters)), (ratings.shape[0],) * 2)
+
+
+def neighbours_frame(space: Space, neighbours: Matrix) -> DataFrame:
+    frame = to_frame(neighbours.blocks.map(Block.entries), "row int, column int, similarity double, overlap int")
+    return space.users.decode(frame.toDF("user", "neighbour", "similarity", "overlap"), "user", "neighbour")

@@ -28,7 +28,9 @@ class PseudoSettings(NeighbourSettings, LendingSettings):
     """Use the paper's printed formula, in which a trustee who did not rate an item counts as a zero."""
 
 
-def pseudo_ratings(ratings: Matrix, trustees: Matrix | None, neighbours: Matrix | None, settings: PseudoSettings) -> Matrix:
+def pseudo_ratings(
+    ratings: Matrix, trustees: Matrix | None, neighbours: Matrix | None, settings: PseudoSettings
+) -> Matrix:
     """Users by items, holding the columns of SCHEMA. `trustees` holds each trustee's share as `weight`."""
     similar = neighbours and neighbours.map(lambda block: block.holding(weight=block["similarity"]))
     borrowed = borrow([trustees, similar], ratings, "rating", settings)

@@ -10,7 +10,18 @@ from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.kernels.ridge import solve_rows
 from socialrec_spark.kernels.sparse import row_sums
-from socialrec_spark.solvers.factors import Factors, Penalties, Ratings, Scale, random_vectors, strengthened, zero_vectors
+from socialrec_spark.solvers.factors import (
+    Factors,
+    Penalties,
+    Ratings,
+    Scale,
+    random_vectors,
+    strengthened,
+    zero_vectors,
+)
+
+Prior = Callable[[Table, np.ndarray], Blocks[np.ndarray]]
+"""From the users' vectors and their common centre, the vector that each user is pulled towards."""
 
 
 @dataclass(frozen=True)
@@ -23,38 +34,51 @@ class Als:
     steps: int = 3
     seed: int = 0
     pseudo_strength: float = 1.0  # multiplies the weights of pseudo-ratings
+    learn_offsets: bool = False  # shrink biases towards their own mean, not towards 0
 
-    def iterate(
-        self, ratings: Ratings, start: Factors | None = None, prior: Callable[[Table], Blocks] | None = None
-    ) -> Iterator[Factors]:
-        """The model after each iteration, without end. `prior` gives the vectors that users are pulled towards."""
-        layout, (user_count, item_count), width = ratings.by_user.layout, ratings.by_user.shape, self.rank + 1
-        users = start and start.users
-        items = start.items if start else Table(self.first_items(ratings.by_user), item_count, width)
+    def iterate(self, ratings: Ratings, start: Factors | None = None, prior: Prior | None = None) -> Iterator[Factors]:
+        """The model after each iteration, without end."""
+        users, items = (start.users, start.items) if start else (None, self._first_items(ratings.by_user))
         while True:
-            own = users.own if users else zero_vectors(layout, user_count, width)
-            centres = [prior(users)] if prior and users else []
-            users = self.half_step(ratings.by_user, self.penalties.user, own, items, *centres)
-            items = self.half_step(ratings.by_item, self.penalties.item, items.own, users)
+            users = self.solve_users(ratings, users, items, prior)
+            items = self.solve_items(ratings, users, items)
             yield Factors(self.scale, users, items)
 
-    def first_items(self, by_user: Matrix) -> Blocks[np.ndarray]:
-        reach = (3 / max(self.rank, 1)) ** 0.5  # vectors of about unit length
-        return random_vectors(by_user.layout, by_user.shape[1], self.rank, self.seed, -reach, reach)
+    def solve_users(self, ratings: Ratings, users: Table | None, items: Table, prior: Prior | None = None) -> Table:
+        return self._half_step(ratings.by_user, self.penalties.user, users, items, prior)
 
-    def half_step(
-        self, matrix: Matrix, constant: tuple[float, float], own: Blocks[np.ndarray], other: Table, *centres: Blocks
+    def solve_items(self, ratings: Ratings, users: Table, items: Table) -> Table:
+        return self._half_step(ratings.by_item, self.penalties.item, items, users)
+
+    def _first_items(self, by_user: Matrix) -> Table:
+        reach, size = (3 / max(self.rank, 1)) ** 0.5, by_user.shape[1]  # vectors of about unit length
+        return Table(random_vectors(by_user.layout, size, self.rank, self.seed, -reach, reach), size, self.rank + 1)
+
+    def _half_step(
+        self, matrix: Matrix, constant: tuple[float, float], own: Table | None, other: Table, prior: Prior | None = None
     ) -> Table:
-        def solve(block: Block, start: np.ndarray, fixed: np.ndarray, centre: np.ndarray | None = None) -> np.ndarray:
-            weights, penalties = strengthened(block, self.pseudo_strength), self._row_penalties(block, constant)
-            targets = self.scale.standard(block["rating"])
-            return solve_rows(block.indptr, block.indices, targets, weights, fixed, start, penalties, self.steps, centre)
+        layout, size, width = matrix.layout, matrix.shape[0], other.width
+        centre = np.zeros((1, width), np.float32)
+        if own and self.learn_offsets:
+            centre[0, 0] = own.column_mean(0)
 
-        return Table(matrix.blocks.map(solve, own, other.at(matrix), *centres), matrix.shape[0], other.width)
+        def solve(block: Block, start: np.ndarray, fixed: np.ndarray, centres: np.ndarray) -> np.ndarray:
+            weights = strengthened(block, self.pseudo_strength)
+            targets, penalties = self.scale.standard(block["rating"]), self._row_penalties(block, constant)
+            return solve_rows(
+                block.indptr, block.indices, targets, weights, fixed, start, penalties, self.steps, centres
+            )
+
+        starts = own.own if own else zero_vectors(layout, size, width)
+        centres = prior(own, centre) if prior and own else layout.each(lambda _: centre)
+        return Table(matrix.blocks.map(solve, starts, other.at(matrix), centres), size, width)
 
     def _row_penalties(self, block: Block, constant: tuple[float, float]) -> np.ndarray:
-        per_real = np.array(self.penalties.per_real)
-        penalties = constant + np.outer(block.counts, per_real)
-        if "pseudo" in block.values and (extra := self.penalties.per_pseudo - per_real).any():
-            penalties += np.outer(row_sums(block.indptr, block["pseudo"]), extra)
+        penalties = np.tile(np.array(constant, float), (len(block.ids), 1))
+        pseudo, weights = block.values.get("pseudo"), block.values.get("weight")
+        if any(self.penalties.per_real):
+            real = block.counts if weights is None else row_sums(block.indptr, weights if pseudo is None else ~pseudo)
+            penalties += np.outer(real, self.penalties.per_real)
+        if any(self.penalties.per_pseudo) and pseudo is not None:
+            penalties += np.outer(row_sums(block.indptr, pseudo), self.penalties.per_pseudo)
         return penalties

@@ -45,12 +45,13 @@ class Penalties:
 class Ratings:
     """Stored blocks with `rating`, and perhaps `weight` and the flag `pseudo`."""
 
-    def __init__(self, by_user: Matrix) -> None:
-        self.by_user = by_user
+    def __init__(self, by_user: Matrix, for_items: "Ratings | None" = None) -> None:
+        """With `for_items`, items learn from those alone: the same ratings without the pseudo-ratings."""
+        self.by_user, self.for_items = by_user, for_items
 
     @cached_property
     def by_item(self) -> Matrix:
-        return self.by_user.transpose().store(now=False)
+        return self.for_items.by_item if self.for_items else self.by_user.transpose().store(now=False)
 
 
 def strengthened(block: Block, strength: float) -> np.ndarray | None:

@@ -36,22 +36,33 @@ class Sgd:
         layout, sizes = ratings.by_user.layout, ratings.by_user.shape
         item_shares = self._shares(ratings.by_item, self.penalties.item).store()
         strata = [self._stratum(ratings.by_user, item_shares, turn) for turn in range(layout.count)]
+        real = [self.real_step, self.real_step, *self.penalties.per_real]
+        pseudo = [self.pseudo_step, 0 if ratings.for_items else self.pseudo_step, *self.penalties.per_pseudo]
+        rates = np.array([real, pseudo], np.float32)
         if start:
             users, items = start.users.own, start.items.own
         else:
-            users, items = (random_vectors(layout, sizes[side], self.rank, self.seed ^ side, -0.15, 0.15) for side in (0, 1))
+            users, items = (
+                random_vectors(layout, sizes[side], self.rank, self.seed ^ side, -0.15, 0.15) for side in (0, 1)
+            )
         for epoch in count():
             for stratum in strata:
-                users, items = self._round(stratum, users, items, epoch)
-            factors = Factors(self.scale, *(Table(rows, size, self.rank + 1) for rows, size in zip((users, items), sizes, strict=True)))
+                users, items = self._round(stratum, users, items, rates, epoch)
+            factors = Factors(
+                self.scale,
+                *(Table(rows, size, self.rank + 1) for rows, size in zip((users, items), sizes, strict=True)),
+            )
             users, items = factors.users.own, factors.items.own
-            if not all(users.map(lambda *sides: all((np.abs(rows) < _DIVERGED).all() for rows in sides), items).collect()):
+            if not all(
+                users.map(lambda *sides: all((np.abs(rows) < _DIVERGED).all() for rows in sides), items).collect()
+            ):
                 raise InputError(f"SGD diverged in epoch {epoch + 1}. Lower realStep and pseudoStep.")
             yield factors
 
-    def _round(self, stratum: Blocks[Columns], users: Blocks, items: Blocks, epoch: int) -> tuple[Blocks, Blocks]:
+    def _round(
+        self, stratum: Blocks[Columns], users: Blocks, items: Blocks, rates: np.ndarray, epoch: int
+    ) -> tuple[Blocks, Blocks]:
         layout, blocks = stratum.layout, stratum.layout.count
-        rates = np.array([[self.real_step, *self.penalties.per_real], [self.pseudo_step, *self.penalties.per_pseudo]], np.float32)
 
         def train(cells: Columns, user_rows: np.ndarray, item_rows: np.ndarray, block: int) -> tuple[np.ndarray, ...]:
             order = np.random.default_rng([self.seed % 2**64, epoch, block]).permutation(len(cells["user"]))
@@ -66,7 +77,9 @@ class Sgd:
 
     def _stratum(self, by_user: Matrix, item_shares: Blocks[np.ndarray], turn: int) -> Blocks[Columns]:
         layout, blocks = by_user.layout, by_user.layout.count
-        visiting = item_shares.map(lambda shares, block: [((block - turn) % blocks, shares)], layout.each(int)).exchange()
+        visiting = item_shares.map(
+            lambda shares, block: [((block - turn) % blocks, shares)], layout.each(int)
+        ).exchange()
 
         def cut(block: Block, number: int, user_shares: np.ndarray, visitors: list[np.ndarray]) -> Columns:
             part = block.keep(block.column_ids % blocks == (number + turn) % blocks)

@@ -26,7 +26,9 @@ def highest(users: Blocks[np.ndarray], items: Table, excluded: Blocks[Rows], cou
         keep_highest(scores, found, vectors, ids[offered], rows[offered], seen)
         return scores, found
 
-    heaps = users.map(lambda rows: (np.full((len(rows), count), -np.inf, np.float32), np.zeros((len(rows), count), np.int32)))
+    heaps = users.map(
+        lambda rows: (np.full((len(rows), count), -np.inf, np.float32), np.zeros((len(rows), count), np.int32))
+    )
     for turn, chunk in enumerate(items.chunks()):
         heaps = (heaps.store() if turn else heaps).map(offer, users, chunk, excluded)
     return heaps

@@ -1,0 +1,96 @@
+"""Ways to hold ratings out: a random share, k folds, the latest, or a test table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from socialrec_spark.data.inputs import Inputs
+from socialrec_spark.errors import InputError
+from socialrec_spark.graph.network import Network
+from socialrec_spark.models.preparing import pack_ratings
+from socialrec_spark.models.training import Training
+from socialrec_spark.progress import note
+from socialrec_spark.settings import Seeded
+
+_DRAWS = 2**30
+_TIME_BINS = 10_000
+
+
+class SplitSettings(Seeded):
+    split: Literal["holdout", "kfold", "time"] = "holdout"
+    """How a job without `--test` scores itself."""
+    testShare: float = Field(0.2, gt=0, lt=1)
+    """The share of ratings held out by `holdout` and `time`."""
+    folds: int = Field(5, ge=2, le=100)
+    """The number of folds for `kfold`."""
+    timeCut: datetime | None = None
+    """For `time`: hold out ratings after this moment (UTC unless it says), whatever their share."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    number: int
+    training: Training
+    held_out: DataFrame
+
+
+def folds(inputs: Inputs, everything: Training, settings: SplitSettings) -> Iterator[Fold]:
+    ratings, space = inputs.ratings, everything.space
+    assert ratings is not None
+    if inputs.test is not None:
+        yield Fold(0, everything, inputs.test)
+        return
+    network = everything.network
+    if settings.split == "time":
+        later = F.coalesce(F.col("time").cast("double") > _time_cut(inputs, settings), F.lit(False))
+        if inputs.trust is not None and "time" in inputs.trust.columns:
+            network = Network.of(space, inputs.trust.where(~later))
+        rules = [later]
+    elif settings.split == "kfold":
+        rules = [F.floor(_draw(settings.seed) * settings.folds) == number for number in range(settings.folds)]
+    else:
+        rules = [_draw(settings.seed) < settings.testShare]
+    for number, held in enumerate(rules):
+        yield Fold(
+            number,
+            Training(space, pack_ratings(space, ratings.where(~held)), network, everything.bounds),
+            ratings.where(held),
+        )
+
+
+def _draw(seed: int) -> Column:
+    """In [0, 1), from the seed and the ids as text: the same for any partitioning, file format or other rows."""
+    return (
+        F.pmod(F.xxhash64(F.lit(str(seed)), F.col("user").cast("string"), F.col("item").cast("string")), _DRAWS)
+        / _DRAWS
+    )
+
+
+def _time_cut(inputs: Inputs, settings: SplitSettings) -> float:
+    """Unix seconds. The quantile comes from a histogram, since Spark's own estimate varies from run to run."""
+    assert inputs.ratings is not None
+    if "time" not in inputs.ratings.columns:
+        raise InputError("split = time needs a time column in the ratings. Name it with --ratings-columns.")
+    first, last = inputs.summary["ratings"]["unix_time_range"]
+    if settings.timeCut:
+        cut = settings.timeCut.replace(tzinfo=settings.timeCut.tzinfo or UTC).timestamp()
+    else:
+        seconds = F.col("time").cast("double")
+        bins = inputs.ratings.groupBy(F.floor((seconds - first) * _TIME_BINS / (last - first or 1)))
+        ends = bins.agg(F.max(seconds).alias("end"), F.count("*").alias("rows")).toPandas().dropna().sort_values("end")
+        shares_after = 1 - ends.rows.cumsum() / ends.rows.sum()
+        cut = (
+            float(ends.end[(shares_after[shares_after > 0] - settings.testShare).abs().idxmin()])
+            if len(ends) > 1
+            else last
+        )
+    if not first <= cut < last:
+        span = " to ".join(str(datetime.fromtimestamp(moment, UTC)) for moment in (first, last))
+        raise InputError(f"A split by time needs ratings on both sides of its cut, and they run from {span}.")
+    note("time_cut", datetime.fromtimestamp(cut, UTC).isoformat())
+    return cut

@@ -1,0 +1,86 @@
+"""Estimate a run's work and memory before it starts: to size its blocks, or to refuse it."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from socialrec_spark.blocks.space import Space
+from socialrec_spark.data.inputs import Inputs
+from socialrec_spark.errors import InputError
+from socialrec_spark.models.settings import ModelSettings
+from socialrec_spark.progress import note
+
+_MOST_BLOCKS = 20_000
+_PAIRS_PER_CORE = 2 * 10**12  # some five hours
+_BORROWED_PER_CORE = 10**9
+# What a task holds at its peak, copies included.
+_BYTES_PER_ENTRY, _BYTES_PER_FETCHED_RATING, _BYTES_PER_FACTOR = 100, 24, 12
+
+
+@dataclass(frozen=True)
+class Preflight:
+    users: int
+    items: int
+    pairs: int  # of ratings of one item: the work of an exact search for neighbours
+    pairs_compared: int
+    pseudo_ratings: int  # an upper bound
+    blocks: int
+    task_megabytes: int
+
+
+def preflight(inputs: Inputs, space: Space, settings: ModelSettings) -> Preflight:
+    assert inputs.ratings is not None
+    spark, (users, items) = space.layout.spark, space.shape
+    ratings, edges = (inputs.summary.get(name, {}).get("rows", 0) for name in ("ratings", "trust"))
+    pairs = _total(inputs.ratings.groupBy("item").count(), F.pow("count", 2))
+    compared = min(pairs, settings.budget(ratings))
+    per_user = settings.borrowed_per_user()
+    borrowed = min(users * items, _offered(inputs, users, settings) if per_user is None else users * per_user)
+    cores = spark.sparkContext.defaultParallelism
+    if compared > _PAIRS_PER_CORE * cores:
+        raise InputError(
+            f"Comparing {compared:,} pairs of ratings on {cores} cores would take all day. Lower pairBudget."
+        )
+    if borrowed > _BORROWED_PER_CORE * cores:
+        raise InputError(
+            f"Up to {borrowed:,} borrowed ratings are too many for {cores} cores. "
+            "Set maxPseudoRatings (for KGR, maxGroupSize) to a small number such as 20."
+        )
+    entries, width = ratings + max(borrowed, edges), getattr(settings, "rank", 0) + 1
+
+    def megabytes(blocks: int) -> int:
+        vectors = (users + items) / blocks + min(max(users, items), entries / blocks)
+        fetched = min(ratings, (compared * items) ** 0.5 / 2, compared / blocks)
+        held = entries / blocks * _BYTES_PER_ENTRY + max(
+            vectors * width * _BYTES_PER_FACTOR, fetched * _BYTES_PER_FETCHED_RATING
+        )
+        return int(held / 2**20) + 1
+
+    blocks = settings.layout(spark, entries).count
+    while megabytes(blocks) > settings.taskMegabytes:
+        if settings.blocks or blocks > _MOST_BLOCKS:
+            raise InputError(
+                f"With {blocks:,} blocks a task needs about {megabytes(blocks):,} MB, above taskMegabytes = "
+                f"{settings.taskMegabytes:,}. Raise {'blocks' if settings.blocks else 'that'}, or lower rank or pairBudget."
+            )
+        blocks *= 2
+    estimate = Preflight(users - 1, items - 1, pairs, compared, borrowed, blocks, megabytes(blocks))
+    note("preflight", vars(estimate))
+    return estimate
+
+
+def _offered(inputs: Inputs, users: int, settings: ModelSettings) -> int:
+    """The ratings that all trustees lend, and as many again for each neighbour as an average user has."""
+    assert inputs.ratings is not None
+    from_neighbours = inputs.summary["ratings"]["rows"] * min(users, getattr(settings, "neighbours", 0))
+    if inputs.trust is None:
+        return from_neighbours
+    lent = inputs.ratings.groupBy(F.col("user").alias("trustee")).count()
+    return from_neighbours + _total(
+        inputs.trust.join(lent, "trustee", "inner"), F.least("count", F.lit(settings.maxLent))
+    )
+
+
+def _total(frame: DataFrame, column: F.Column) -> int:
+    return int(frame.agg(F.sum(column)).collect()[0][0] or 0)

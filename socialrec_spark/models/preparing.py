@@ -1,0 +1,64 @@
+"""From cleaned inputs to packed training data."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from socialrec_spark.blocks.index import quoted
+from socialrec_spark.blocks.matrix import Matrix
+from socialrec_spark.blocks.space import Space, require_classic
+from socialrec_spark.data.inputs import Inputs, InputSettings, from_frames
+from socialrec_spark.graph.network import Keeper, Network
+from socialrec_spark.models.ml import require_columns
+from socialrec_spark.models.params import ColumnSettings
+from socialrec_spark.models.preflight import preflight
+from socialrec_spark.models.settings import ModelSettings
+from socialrec_spark.models.training import Training
+from socialrec_spark.progress import stage
+
+
+@contextmanager
+def cleaned(
+    ratings: DataFrame | None, trust: DataFrame | None, names: ColumnSettings, settings: ModelSettings
+) -> Iterator[Inputs]:
+    """DataFrames, validated and cleaned as a job's files are."""
+    for frame in (ratings, trust):
+        if frame is not None:
+            require_classic(frame.sparkSession)
+    if ratings is not None:
+        roles = {"user": names.userCol, "item": names.itemCol}
+        if settings.feedback == "explicit" or names.ratingCol in ratings.columns:
+            roles["rating"] = names.ratingCol
+        require_columns(ratings, list(roles.values()))
+        if "time" in ratings.columns:
+            roles["time"] = "time"
+        ratings = ratings.select(*(F.col(quoted(given)).alias(role) for role, given in roles.items()))
+    inputs = from_frames(ratings, trust, InputSettings.within(settings))
+    try:
+        yield inputs
+    finally:
+        inputs.release()
+
+
+def index(inputs: Inputs, settings: ModelSettings) -> Space:
+    """Number the ids, and size the blocks from an estimate of the work."""
+    assert inputs.ratings is not None
+    groups = [] if inputs.groups is None else [inputs.groups]
+    space = Space.of(settings.layout(inputs.ratings.sparkSession, 0), inputs.ratings, inputs.trust, *groups)
+    return replace(space, layout=replace(space.layout, count=preflight(inputs, space, settings).blocks))
+
+
+def prepare(inputs: Inputs, settings: ModelSettings, keep_influence: Keeper | None = None) -> Training:
+    """All ratings and trust edges, to be packed when first used."""
+    assert inputs.ratings is not None
+    with stage("Indexing"):
+        space = index(inputs, settings)
+        network = None if inputs.trust is None else Network.of(space, inputs.trust, keep_influence)
+        return Training(space, pack_ratings(space, inputs.ratings), network, (settings.ratingMin, settings.ratingMax))
+
+
+def pack_ratings(space: Space, ratings: DataFrame) -> Matrix:
+    return space.pack(space.encode(ratings), "CAST(rating AS FLOAT) AS rating").store(now=False)

@@ -1,0 +1,29 @@
+"""The settings that every recommendation method has."""
+
+from pydantic import Field, create_model
+
+from socialrec_spark.blocks.space import LayoutSettings
+from socialrec_spark.data.sources import InputSettings
+from socialrec_spark.graph.pagerank import InfluenceSettings
+from socialrec_spark.neighbours.borrowing import LendingSettings
+from socialrec_spark.settings import Settings
+
+CleaningSettings = create_model(
+    "CleaningSettings",
+    __base__=Settings,
+    **{
+        k: (InputSettings.model_fields[k].annotation, InputSettings.model_fields[k])
+        for k in ("feedback", "ratingMin", "ratingMax", "mutualTrust")
+    },
+)
+
+
+class ModelSettings(LendingSettings, InfluenceSettings, LayoutSettings, CleaningSettings):
+    taskMegabytes: int = Field(3072, ge=1)
+    """The memory that one Python task may need. Blocks are made small enough to fit it."""
+    warmIter: int = Field(3, ge=1)
+    """Most iterations when training starts from an earlier model."""
+
+    def borrowed_per_user(self) -> int | None:
+        """How many ratings the method adds for each user, or None if it keeps all that their links offer."""
+        return 0

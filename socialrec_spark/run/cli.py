@@ -1,0 +1,95 @@
+"""The command line of every job."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+from socialrec_spark.data.inputs import Sources
+from socialrec_spark.errors import SocialRecError
+from socialrec_spark.run.execute import execute
+from socialrec_spark.run.jobs import JOBS, Job
+from socialrec_spark.run.logs import configure_logging
+from socialrec_spark.run.manual import settings_help
+from socialrec_spark.run.redaction import remember_secrets
+from socialrec_spark.run.request import OperationSettings, Request, parse_assignments, read_config
+
+log = logging.getLogger(__name__)
+
+_INPUTS = {
+    "ratings": "who rated what: a file, folder, glob or table. With no inputs, a generated sample is used",
+    "trust": "who trusts whom",
+    "test": "train on all of --ratings, then predict and score these rows",
+    "pairs": "also predict these user and item pairs",
+    "groups": "group and user; by default a group is a user and those whom they trust",
+    "users": "make lists only for these users",
+    "allowed": "recommend only these items",
+    "blocked": "never recommend these items",
+}
+_SHORTCUTS = {
+    "--ratings-columns": ("ratingsColumns", "ROLES", "column roles by position, as in user,item,_,rating,time"),
+    "--trust-columns": ("trustColumns", "ROLES", "likewise, from truster, trustee, strength, time and _"),
+    "--top": ("top", "N", "the length of each recommendation list; default 10, 0 for none"),
+    "--feedback": ("feedback", "implicit", "the values are counts or mere events, not ratings"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the job that the first argument names, and return the exit status."""
+    parser = argparse.ArgumentParser(prog="socialrec", description="Trust-aware recommendation on Apache Spark.")
+    commands = parser.add_subparsers(dest="job", required=True)
+    for name, job in JOBS.items():
+        shown: dict[str, Any] = {"description": job.summary, "epilog": settings_help(job.groups), "help": job.summary}
+        _add_options(commands.add_parser(name, formatter_class=argparse.RawDescriptionHelpFormatter, **shown), job)
+    options = parser.parse_args(arguments)
+    configure_logging("text")
+    try:
+        request = _request(options)
+        configure_logging(request.settings(OperationSettings).logFormat)
+        execute(request)
+    except SocialRecError as error:
+        log.error("%s", error)
+        return error.exit_status
+    except Exception:
+        log.exception("The run failed")
+        return 1
+    return 0
+
+
+def run_job(name: str) -> None:
+    """The whole of a file in jobs/."""
+    sys.exit(main([name, *sys.argv[1:]]))
+
+
+def _add_options(parser: argparse.ArgumentParser, job: Job) -> None:
+    add = parser.add_argument
+    for name in job.inputs:
+        add(f"--{name}", metavar="PATH", help=job.help.get(name, _INPUTS[name]))
+    if "model" in job.help:
+        add("--model", metavar="PATH", required=job.needs_model, help=job.help["model"])
+    for flag, (key, shown, text) in _SHORTCUTS.items():
+        add(flag, dest=key, metavar=shown, help=text)
+    add("--output", metavar="DIR", help="this run's folder; default: a new dated folder under output/")
+    add("--run-id", metavar="ID", help="write to DIR/ID, and name it in DIR/LATEST once it is complete")
+    add("--overwrite", action="store_true", help="replace a finished run that had other inputs or settings")
+    add("--check", action="store_true", help="read and validate the inputs, estimate the work, and stop")
+    add("--config", metavar="FILE", action="append", default=[], help="settings in TOML, or the name of a preset")
+    add("--set", metavar="KEY=VALUE", action="extend", nargs="+", default=[], help="settings, which beat --config")
+
+
+def _request(options: argparse.Namespace) -> Request:
+    given, values = vars(options), {}
+    for name in options.config:
+        values |= read_config(name)
+    values |= parse_assignments(options.set)
+    values |= {key: given[key] for key, _, _ in _SHORTCUTS.values() if given[key] is not None}
+    for table in values.values():
+        if isinstance(table, dict):
+            remember_secrets(table)
+    output = options.output or ("output" if options.run_id else f"output/{options.job}-{datetime.now():%Y%m%d-%H%M%S}")
+    sources = Sources(**{field.name: given.get(field.name) for field in fields(Sources)})
+    flags = options.run_id, options.overwrite, options.check, given.get("model")
+    return Request(options.job, sources, JOBS[options.job].groups, values, output, *flags)

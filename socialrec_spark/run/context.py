@@ -1,0 +1,31 @@
+"""What a job's work is given, and what it gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+
+from socialrec_spark.data.inputs import Inputs
+from socialrec_spark.models.fitted import RecommenderModel
+from socialrec_spark.run.output import Output
+from socialrec_spark.run.request import Request
+
+
+@dataclass(frozen=True)
+class Run:
+    spark: SparkSession
+    request: Request
+    inputs: Inputs
+    output: Output
+    model: RecommenderModel | None  # from --model
+
+
+@dataclass
+class Outcome:
+    """`model` is the name, in `metrics`, of the model that the run is about."""
+
+    model: str | None = None
+    metrics: pd.DataFrame | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)  # the settings that training settled
+    tables: dict[str, DataFrame] = field(default_factory=dict)  # as published

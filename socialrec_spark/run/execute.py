@@ -1,0 +1,138 @@
+"""What every job does around its own work: read, claim the output, record, gate and publish."""
+
+import json
+import logging
+import platform
+import time
+import uuid
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from socialrec_spark.data.inputs import Inputs, fingerprint, from_frames, input_paths, load_inputs
+from socialrec_spark.data.sample import Sample
+from socialrec_spark.errors import GateError, InputError
+from socialrec_spark.evaluation import ratings
+from socialrec_spark.models.fitted import RecommenderModel
+from socialrec_spark.models.preparing import index
+from socialrec_spark.models.registry import load_model
+from socialrec_spark.models.settings import ModelSettings
+from socialrec_spark.progress import Journal, journal, stage
+from socialrec_spark.run.context import Outcome, Run
+from socialrec_spark.run.gates import failed_gates
+from socialrec_spark.run.jobs import JOBS
+from socialrec_spark.run.output import open_output, resolve_run
+from socialrec_spark.run.redaction import redact_record, remember_secrets
+from socialrec_spark.run.request import JobSettings, OperationSettings, Request
+from socialrec_spark.run.session import job_session, size_shuffles
+from socialrec_spark.run.summary import headline, print_summary
+from socialrec_spark.storage import Location
+
+log = logging.getLogger(__name__)
+
+
+def execute(request: Request) -> None:
+    started, operation = time.time(), request.settings(OperationSettings)
+    with journal() as kept:
+        with stage("Starting Spark"):
+            spark = job_session(request.job)
+        remember_secrets(dict(spark.sparkContext.getConf().getAll()))
+        if request.check:
+            return _check(spark, request, kept)
+        fingerprints, read = fingerprint(spark, request.sources), input_paths(spark, request.sources)
+        model_folder = _model_folder(spark, request)
+        if model_folder:
+            fingerprints["model"] = " ".join(sorted(model_folder.files()))
+            read.append(model_folder.pattern)
+        claim = {"run_id": request.run_id, "overwrite": request.overwrite, "identity": request.identity(fingerprints)}
+        with open_output(spark, request.output, **claim, inputs=read, settings=operation) as output:  # type: ignore[arg-type]
+            if output.already_done:
+                return log.info("%s already holds the result for these inputs and settings.", output.folder)
+            spark.sparkContext.setCheckpointDir(str(output.scratch / "checkpoints"))
+            model = model_folder and load_model(spark, model_folder)
+            run = Run(spark, request, _read(spark, request, output.scratch, model), output, model)
+            outcome = _work(run)
+            record = _record(run, outcome, kept, fingerprints, started)
+            if failures := failed_gates(operation, record, output.previous()):
+                raise GateError(
+                    f"{' '.join(failures)} Nothing is published; the metrics are in {output.withhold(record)}."
+                )
+            output.publish(record)
+    print_summary(record, outcome, str(output.folder), operation.logFormat)
+
+
+def _model_folder(spark: SparkSession, request: Request) -> Location | None:
+    if request.model is None:
+        return None
+    given = Location(spark, request.model)
+    if (given / "model.json").exists() and not (given.parent / "run.json").exists():  # saved from Python
+        return given
+    found = resolve_run(spark, request.model)
+    return found if (found / "model.json").exists() else found / "model"
+
+
+def _read(spark: SparkSession, request: Request, scratch: Location, model: RecommenderModel | None) -> Inputs:
+    settings, sources, scores_only = request.settings(JobSettings), request.sources, JOBS[request.job].needs_model
+    with stage("Reading"):
+        if not sources.given() and not scores_only:
+            log.info("No inputs were given, so this run uses a generated sample.")
+            inputs = from_frames(*Sample().tables(spark), settings)
+        elif sources.ratings is None and not scores_only:
+            raise InputError("--ratings is missing. Give no inputs at all to try a generated sample.")
+        else:
+            like = {"user": model.space.users.type, "item": model.space.items.type} if model and scores_only else None
+            inputs = load_inputs(spark, sources, settings, str(scratch), like)
+    counts = {name: inputs.summary[name]["rows"] for name in ("ratings", "trust", "test") if name in inputs.summary}
+    log.info("Read %s", ", ".join(f"{rows:,} rows of {name}" for name, rows in counts.items()) or "no ratings")
+    size_shuffles(spark, sum(counts.values()))
+    return inputs
+
+
+def _work(run: Run) -> Outcome:
+    if (rejected := run.inputs.rejected) is not None:
+        run.output.table("rejected", lambda: rejected)
+    outcome = JOBS[run.request.job].work(run)
+    if outcome.metrics is not None:
+        rows = outcome.metrics.to_numpy().tolist()
+        run.output.table(
+            "metrics", lambda: run.spark.createDataFrame(run.spark.sparkContext.parallelize(rows, 1), ratings.SCHEMA)
+        )
+    return outcome
+
+
+def _check(spark: SparkSession, request: Request, kept: Journal) -> None:
+    scratch = Location(spark, request.output).parent / f".socialrec-check-{uuid.uuid4().hex}"
+    try:
+        inputs = _read(spark, request, scratch, None)
+        if inputs.ratings is not None:
+            index(
+                inputs,
+                request.settings(request.groups[0] if issubclass(request.groups[0], ModelSettings) else ModelSettings),
+            )
+    finally:
+        scratch.delete()
+    print(json.dumps(redact_record(inputs.summary | kept.notes), indent=2, ensure_ascii=False))
+
+
+def _record(run: Run, outcome: Outcome, kept: Journal, fingerprints: dict[str, str], started: float) -> dict[str, Any]:
+    packages = "socialrec-spark", "graphframes-py", "numba", "numpy", "pyarrow"
+    return {
+        "format": 1,
+        "job": run.request.job,
+        "model": outcome.model,
+        "started": datetime.fromtimestamp(started, UTC).isoformat(timespec="seconds"),
+        "versions": {name: version(name) for name in packages}
+        | {"spark": run.spark.version, "python": platform.python_version()},
+        "generated_sample": not run.request.sources.given() and run.model is None,
+        "settings": run.request.resolved(),
+        "chosen": outcome.chosen,
+        "inputs": run.inputs.summary,
+        "fingerprints": fingerprints,
+        "headline": headline(outcome),
+        **kept.notes,
+        "resumed": run.output.resumed,
+        "seconds": {name: round(spent, 2) for name, spent in kept.seconds.items()},
+        "total_seconds": round(time.time() - started, 2),
+    }

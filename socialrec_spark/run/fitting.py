@@ -1,0 +1,58 @@
+"""`Fitting`: one method on one set of training rows. Nothing is trained until a stage that is not yet done needs it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from socialrec_spark.models.fitted import RecommenderModel
+from socialrec_spark.models.method import Recommender
+from socialrec_spark.models.predictor import Trained
+from socialrec_spark.models.training import Training
+from socialrec_spark.progress import journal_notes, note
+from socialrec_spark.run.output import Output
+
+
+@dataclass
+class Fitting:
+    method: type[Recommender]
+    training: Training
+    given: Any
+    output: Output
+    label: str
+    start: RecommenderModel | None = None
+    settled: bool = False
+
+    @cached_property
+    def settings(self) -> Any:
+        """Kept as a stage, with what was noted on the way, so that a retry need not tune again."""
+        if self.settled:
+            return self.given
+
+        def choose() -> dict[str, Any]:
+            chosen = self.method.settle(self.training, self.given, self.start)
+            return {"settings": chosen.model_dump(mode="json"), "notes": journal_notes()}
+
+        kept = self.output.value(f"settings-{self.label}", choose)
+        for key, value in kept["notes"].items():
+            note(key, value)
+        return self.method.settings_type.parse(kept["settings"])
+
+    @cached_property
+    def model(self) -> RecommenderModel:
+        return self.method.fitted(self.training, self.settings, self.start)
+
+    @property
+    def trained(self) -> Trained:
+        assert self.model.parts.predictor is not None
+        return Trained(self.model.parts.predictor, self.settings)
+
+    @cached_property
+    def twin(self) -> "Fitting":
+        """The same method without trust, tuned in its own right."""
+        return Fitting(
+            self.method, self.training, self.method.without_trust(self.given), self.output, f"{self.label}-no-trust"
+        )
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings if value != getattr(self.given, key)}

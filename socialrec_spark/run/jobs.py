@@ -1,0 +1,32 @@
+"""The jobs, and what each takes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from socialrec_spark.evaluation.folds import SplitSettings
+from socialrec_spark.models.method import Recommender
+from socialrec_spark.models.trust_wmf import TrustWMF
+from socialrec_spark.run.context import Outcome, Run
+from socialrec_spark.run.training import train_and_evaluate
+from socialrec_spark.settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    summary: str
+    work: Callable[[Run], Outcome]
+    groups: tuple[type[Settings], ...]  # the first is the model's
+    inputs: tuple[str, ...] = "ratings", "trust", "test", "pairs", "users", "allowed", "blocked"
+    help: Mapping[str, str] = field(default_factory=dict)
+    needs_model: bool = False
+
+
+def _training_job(method: type[Recommender], summary: str) -> Job:
+    groups = method.settings_type, SplitSettings
+    return Job(summary, partial(train_and_evaluate, method), groups, help={"model": "start from this earlier model"})
+
+
+JOBS = {
+    "trust-wmf": _training_job(TrustWMF, "Train Trust-WMF, score it, and write predictions and recommendations."),
+}

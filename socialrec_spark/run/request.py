@@ -1,0 +1,107 @@
+"""`Request`: everything that one run was asked to do, validated."""
+
+import hashlib
+import json
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+
+from socialrec_spark.data.inputs import InputSettings, Sources
+from socialrec_spark.errors import InputError
+from socialrec_spark.run.gates import GateSettings
+from socialrec_spark.run.output import OutputSettings
+from socialrec_spark.settings import Settings, refuse_unknown
+
+S = TypeVar("S", bound=Settings)
+
+
+class OperationSettings(OutputSettings, GateSettings):
+    """These change no result, so a retry may change them."""
+
+    logFormat: Literal["text", "json"] = "text"
+    """Plain lines, or one JSON object a line."""
+
+
+class JobSettings(InputSettings):
+    top: int = Field(10, ge=0, le=1000)
+    """The length of each recommendation list; 0 for none."""
+    report: bool = True
+    """Write report.html."""
+
+
+@dataclass(frozen=True)
+class Request:
+    job: str
+    sources: Sources
+    groups: Sequence[type[Settings]]
+    values: dict[str, Any] = field(repr=False)
+    output: str
+    run_id: str | None = None
+    overwrite: bool = False
+    check: bool = False
+    model: str | None = None  # to score from, or to start from
+
+    def __post_init__(self) -> None:
+        groups = (*self.groups, JobSettings, OperationSettings)
+        refuse_unknown(self.values, {key for group in groups for key in group.model_fields})
+        for group in groups:
+            self.settings(group)
+
+    def settings(self, group: type[S]) -> S:
+        return group.among(self.values)
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that bears on the result, without secrets."""
+        return {
+            key: value
+            for group in (JobSettings, *self.groups)
+            for key, value in self.settings(group).model_dump(mode="json").items()
+        }
+
+    def identity(self, fingerprints: dict[str, str]) -> str:
+        # Reader options may hide a URL, and another URL is another input.
+        options = [self.settings(JobSettings).reader(name) for name in self.sources.given()]
+        facts = [self.job, version("socialrec-spark"), self.resolved(), options, fingerprints]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """A TOML file, or a preset by its name."""
+    package = Path(str(files("socialrec_spark")))
+    places = [
+        Path(name),
+        *(
+            folder / "conf" / f"{Path(name).stem}.toml"
+            for folder in (package, package.parent)
+            if Path(name).parent.name in ("", "conf")
+        ),
+    ]
+    for place in places:
+        if place.is_file():
+            try:
+                return tomllib.loads(place.read_text(encoding="utf-8-sig"))
+            except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+                raise InputError(f"{name} is not valid TOML: {error}") from None
+    raise InputError(f"There is no settings file or preset {name!r}.")
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`key=value`, where the value is TOML or else plain text, and `table.key=value` sets one entry."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes key=value, not {assignment!r}.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text
+        name, dot, entry = key.strip().partition(".")
+        values[name] = values.get(name, {}) | {entry: value} if dot else value
+    return values

@@ -1,0 +1,53 @@
+"""The figures that close a run."""
+
+import logging
+from typing import Any
+
+import pandas as pd
+
+from socialrec_spark.evaluation.ratings import over_folds
+from socialrec_spark.run.context import Outcome
+from socialrec_spark.run.redaction import redact
+
+log = logging.getLogger(__name__)
+
+_SHOWN = {
+    ("all", "mae"): "MAE",
+    ("all", "rmse"): "RMSE",
+    ("all", "r2"): "R²",
+    ("cold_users", "rmse"): "cold users' RMSE",
+    ("cold_items", "rmse"): "cold items' RMSE",
+    ("all", "interval_coverage"): "in interval",
+    ("groups", "rmse"): "groups' RMSE",
+    ("all", "ndcg"): "NDCG",
+    ("cold_users", "ndcg"): "cold users' NDCG",
+    ("all", "fit_seconds"): "fit seconds",
+}
+
+
+def results_table(metrics: pd.DataFrame) -> pd.DataFrame:
+    """A row per model, of means over folds."""
+    wide = over_folds(metrics).unstack(["segment", "metric"]).reindex(metrics.model.unique())
+    return pd.DataFrame({title: wide[key] for key, title in _SHOWN.items() if key in wide}).rename_axis(index=None)
+
+
+def headline(outcome: Outcome) -> dict[str, float]:
+    """What quality gates judge."""
+    if outcome.metrics is None:
+        return {}
+    means = over_folds(outcome.metrics)
+    return {
+        name: float(means[key]) for name in ("rmse", "mae", "ndcg") if (key := (outcome.model, "all", name)) in means
+    }
+
+
+def print_summary(record: dict[str, Any], outcome: Outcome, folder: str, log_format: str) -> None:
+    if log_format == "json":
+        return log.info(
+            "Published", extra={"folder": folder, "headline": record["headline"], "seconds": record["seconds"]}
+        )
+    print("\nSeconds: " + ", ".join(f"{name} {spent:.1f}" for name, spent in record["seconds"].items()), end="")
+    print(f"; {record['total_seconds']:.1f} in all\n")
+    if outcome.metrics is not None and len(outcome.metrics):
+        print(results_table(outcome.metrics).to_string(float_format="{:.4f}".format, na_rep=""), end="\n\n")
+    print(redact(f"Wrote {folder}"), flush=True)

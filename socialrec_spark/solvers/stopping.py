@@ -1,0 +1,48 @@
+"""Run a solver for a set number of iterations, or until held-out ratings stop gaining."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, TypeVar
+
+from socialrec_spark.progress import step
+
+T = TypeVar("T")
+
+_PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Trial(Generic[T]):
+    """The best model that a solver passed through."""
+
+    model: T
+    curve: tuple[float, ...]  # held-out RMSE after each iteration, up to this model's
+
+    @property
+    def error(self) -> float:
+        return self.curve[-1]
+
+
+def run_for(iterations: int, models: Iterator[T]) -> T:
+    for done, model in enumerate(models, 1):
+        step("iteration %d of %d", done, iterations)
+        if done == iterations:
+            return model
+    raise AssertionError("solvers iterate without end")
+
+
+def converge(models: Iterator[T], error_of: Callable[[T], float], most: int, gain: float) -> Trial[T]:
+    """Stop once the error has twice in a row failed to fall by the share `gain`."""
+    curve: list[float] = []
+    stale = 0
+    for model in islice(models, most):
+        lowest = min(curve, default=float("inf"))
+        curve.append(error_of(model))
+        step("iteration %d: validation RMSE %.4f", len(curve), curve[-1])
+        stale = 0 if curve[-1] < lowest * (1 - gain) else stale + 1
+        if len(curve) == 1 or curve[-1] < lowest:
+            best = Trial(model, tuple(curve))
+        if stale == _PATIENCE:
+            break
+    return best
