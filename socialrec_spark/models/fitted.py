@@ -47,7 +47,11 @@ class RecommenderModel(FittedModel):
         self.training = Training(space, parts.ratings, network, (settings.ratingMin, settings.ratingMax))
         return super().holding(space, parts)
 
-    def _predict(self, pairs: Matrix) -> DataFrame:
+    @property
+    def trained(self) -> Trained:
         if self.parts.predictor is None:
             raise InputError("A model of implicit feedback predicts no ratings. Ask it for recommendations.")
-        return predict_frame(self.training, pairs, Trained(self.parts.predictor, self.settings), {}).drop("basis")
+        return Trained(self.parts.predictor, self.settings)
+
+    def _predict(self, pairs: Matrix) -> DataFrame:
+        return predict_frame(self.training, pairs, self.trained, {}).drop("basis")

@@ -1,5 +1,6 @@
-"""What a job's work is given, and what it gives back."""
+"""What a job's work is given, and where it leaves its results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,15 +13,6 @@ from socialrec_spark.run.output import Output
 from socialrec_spark.run.request import Request
 
 
-@dataclass(frozen=True)
-class Run:
-    spark: SparkSession
-    request: Request
-    inputs: Inputs
-    output: Output
-    model: RecommenderModel | None  # from --model
-
-
 @dataclass
 class Outcome:
     """`model` is the name, in `metrics`, of the model that the run is about."""
@@ -29,3 +21,18 @@ class Outcome:
     metrics: pd.DataFrame | None = None
     chosen: dict[str, Any] = field(default_factory=dict)  # the settings that training settled
     tables: dict[str, DataFrame] = field(default_factory=dict)  # as published
+
+
+@dataclass(frozen=True)
+class Run:
+    spark: SparkSession
+    request: Request
+    inputs: Inputs
+    output: Output
+    model: RecommenderModel | None  # from --model
+    outcome: Outcome = field(default_factory=Outcome)
+
+    def publish(self, name: str, compute: Callable[[], DataFrame]) -> DataFrame:
+        """Write a table of the result, unless an earlier attempt did, and read it back."""
+        self.outcome.tables[name] = self.output.table(name, compute)
+        return self.outcome.tables[name]

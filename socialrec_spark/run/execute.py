@@ -93,7 +93,8 @@ def _read(spark: SparkSession, request: Request, scratch: Location, model: Recom
 def _work(run: Run) -> Outcome:
     if (rejected := run.inputs.rejected) is not None:
         run.output.table("rejected", lambda: rejected)
-    outcome = JOBS[run.request.job].work(run)
+    JOBS[run.request.job].work(run)
+    outcome = run.outcome
     if outcome.metrics is not None:
         rows = outcome.metrics.to_numpy().tolist()
         run.output.table(

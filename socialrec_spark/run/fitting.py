@@ -6,7 +6,6 @@ from typing import Any
 
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.models.method import Recommender
-from socialrec_spark.models.predictor import Trained
 from socialrec_spark.models.training import Training
 from socialrec_spark.progress import journal_notes, note
 from socialrec_spark.run.output import Output
@@ -40,11 +39,6 @@ class Fitting:
     @cached_property
     def model(self) -> RecommenderModel:
         return self.method.fitted(self.training, self.settings, self.start)
-
-    @property
-    def trained(self) -> Trained:
-        assert self.model.parts.predictor is not None
-        return Trained(self.model.parts.predictor, self.settings)
 
     @cached_property
     def twin(self) -> "Fitting":

@@ -7,7 +7,8 @@ from functools import partial
 from socialrec_spark.evaluation.folds import SplitSettings
 from socialrec_spark.models.method import Recommender
 from socialrec_spark.models.trust_wmf import TrustWMF
-from socialrec_spark.run.context import Outcome, Run
+from socialrec_spark.run.context import Run
+from socialrec_spark.run.products.ratings import RatingProduct
 from socialrec_spark.run.training import train_and_evaluate
 from socialrec_spark.settings import Settings
 
@@ -15,7 +16,7 @@ from socialrec_spark.settings import Settings
 @dataclass(frozen=True)
 class Job:
     summary: str
-    work: Callable[[Run], Outcome]
+    work: Callable[[Run], None]
     groups: tuple[type[Settings], ...]  # the first is the model's
     inputs: tuple[str, ...] = "ratings", "trust", "test", "pairs", "users", "allowed", "blocked"
     help: Mapping[str, str] = field(default_factory=dict)
@@ -24,7 +25,12 @@ class Job:
 
 def _training_job(method: type[Recommender], summary: str) -> Job:
     groups = method.settings_type, SplitSettings
-    return Job(summary, partial(train_and_evaluate, method), groups, help={"model": "start from this earlier model"})
+    return Job(
+        summary,
+        partial(train_and_evaluate, method, [RatingProduct]),
+        groups,
+        help={"model": "start from this earlier model"},
+    )
 
 
 JOBS = {

@@ -1,0 +1,60 @@
+"""Predicted ratings: for the held-out rows beside the baselines', and for the pairs that the user asked about."""
+
+from functools import partial
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from socialrec_spark.data.clean import union
+from socialrec_spark.errors import InputError
+from socialrec_spark.evaluation.folds import Fold
+from socialrec_spark.evaluation.ratings import rating_metrics, score
+from socialrec_spark.models.factorisation import fit_biases
+from socialrec_spark.models.fitted import RecommenderModel
+from socialrec_spark.models.predictor import FactorPredictor, MeanPredictor, Trained
+from socialrec_spark.run.context import Run
+from socialrec_spark.run.fitting import Fitting
+from socialrec_spark.run.products.base import Product
+from socialrec_spark.run.request import JobSettings
+
+BASELINES = "no_trust", "biases", "mean"
+
+
+class RatingProduct(Product):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.scored: list[DataFrame] = []
+        if run.inputs.pairs is not None and not self.wanted:
+            raise InputError("--pairs asks for predicted ratings, and implicit feedback has none.")
+
+    @property
+    def wanted(self) -> bool:
+        return self.run.request.settings(JobSettings).feedback == "explicit"
+
+    def score(self, fold: Fold, fitting: Fitting) -> None:
+        self.scored.append(
+            self.run.output.table(f"scored-{fold.number}", partial(_score, fold, fitting), publish=False)
+        )
+
+    def metrics(self) -> pd.DataFrame:
+        scored = union(self.scored)
+        first = ["user", "item", "rating", "prediction", "fold", "basis"]
+        rest = [name for name in public(scored).columns if name not in (*first, *BASELINES)]
+        self.run.publish("predictions", lambda: scored.select(*first, *rest))
+        return rating_metrics(scored, {str(self.run.outcome.model): "prediction"} | {name: name for name in BASELINES})
+
+    def publish(self, model: RecommenderModel) -> None:
+        if (pairs := self.run.inputs.pairs) is not None:
+            self.run.publish("pair_predictions", lambda: public(score(model.training, pairs, model.trained, {})))
+
+
+def _score(fold: Fold, fitting: Fitting) -> DataFrame:
+    main = fitting.model.trained
+    others = fitting.twin.model.trained, Trained(FactorPredictor(fit_biases(fold.training))), Trained(MeanPredictor())
+    rows = fold.held_out.select("user", "item", "rating", F.lit(fold.number).alias("fold"))
+    return score(fold.training, rows, main, dict(zip(BASELINES, others, strict=True)))
+
+
+def public(frame: DataFrame) -> DataFrame:
+    return frame.select(*(name for name in frame.columns if not name.startswith("_")))
