@@ -7,6 +7,7 @@ from typing import Any
 _EXPORTS = {
     "models.weighted_als": ("WeightedALS", "WeightedALSModel"),
     "models.trust_wmf": ("TrustWMF", "TrustWMFModel"),
+    "models.kgr.estimator": ("KGR", "KGRModel"),
     "models.stages": ("influence", "pearson_neighbours", "trust_group_ratings", "pseudo_ratings"),
     "data.sample": ("Sample",),
     "run.session": ("start_session",),

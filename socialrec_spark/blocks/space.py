@@ -43,6 +43,7 @@ class Space:
     layout: Layout
     users: IdIndex
     items: IdIndex
+    groups: DataFrame | None = None  # `group` and `user`, if the user gave their own
 
     @classmethod
     def of(cls, layout: Layout, ratings: DataFrame, trust: DataFrame | None = None, *more_users: DataFrame) -> Self:

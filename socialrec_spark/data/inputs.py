@@ -74,13 +74,18 @@ def load_inputs(
     return _load(openers, settings, like or {})
 
 
-def from_frames(ratings: DataFrame | None, trust: DataFrame | None, settings: InputSettings | None = None) -> Inputs:
+def from_frames(
+    ratings: DataFrame | None,
+    trust: DataFrame | None,
+    settings: InputSettings | None = None,
+    groups: DataFrame | None = None,
+) -> Inputs:
     """Validate and clean DataFrames exactly as files are."""
 
     def open_frame(frame: DataFrame) -> list[Table]:
         return [stored_table(frame, F.lit("DataFrame"))]
 
-    frames = {"ratings": ratings, "trust": trust}
+    frames = {"ratings": ratings, "trust": trust, "groups": groups}
     openers = {name: ("DataFrame", partial(open_frame, frame)) for name, frame in frames.items() if frame is not None}
     return _load(openers, settings or InputSettings(), {})
 

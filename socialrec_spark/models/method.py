@@ -26,6 +26,7 @@ class Recommender(Saved, Estimator):
     name: ClassVar[str]
     model_type: ClassVar[type[RecommenderModel]]
     _trust: DataFrame | None = None
+    _groups: DataFrame | None = None
     _start: RecommenderModel | None = None
 
     @classmethod
@@ -79,7 +80,7 @@ class Recommender(Saved, Estimator):
         return self
 
     def _fit(self, dataset: DataFrame) -> RecommenderModel:
-        with cleaned(dataset, self._trust, self.columns, self.settings) as inputs:
+        with cleaned(dataset, self._trust, self.columns, self.settings, self._groups) as inputs:
             training = self._prepare(inputs)
             settings = self.settle(training, self.settings, self._start)
             model = self.fitted(training, settings, self._start).setParams(**dict(self.columns))
@@ -91,9 +92,12 @@ class Recommender(Saved, Estimator):
         return prepare(inputs, self.settings)
 
     def _save_data(self, folder: Location) -> None:
-        if self._trust is not None:
-            self._trust.write.parquet(str(folder / "trust"))
+        for name, frame in (("trust", self._trust), ("groups", self._groups)):
+            if frame is not None:
+                frame.write.parquet(str(folder / name))
 
     def _load_data(self, spark: SparkSession, folder: Location) -> None:
-        if (folder / "trust").exists():
-            self._trust = spark.read.parquet((folder / "trust").pattern)
+        self._trust, self._groups = (
+            spark.read.parquet(path.pattern) if path.exists() else None
+            for path in (folder / "trust", folder / "groups")
+        )

@@ -22,7 +22,11 @@ from socialrec_spark.progress import stage
 
 @contextmanager
 def cleaned(
-    ratings: DataFrame | None, trust: DataFrame | None, names: ColumnSettings, settings: ModelSettings
+    ratings: DataFrame | None,
+    trust: DataFrame | None,
+    names: ColumnSettings,
+    settings: ModelSettings,
+    groups: DataFrame | None = None,
 ) -> Iterator[Inputs]:
     """DataFrames, validated and cleaned as a job's files are."""
     for frame in (ratings, trust):
@@ -36,7 +40,7 @@ def cleaned(
         if "time" in ratings.columns:
             roles["time"] = "time"
         ratings = ratings.select(*(F.col(quoted(given)).alias(role) for role, given in roles.items()))
-    inputs = from_frames(ratings, trust, InputSettings.within(settings))
+    inputs = from_frames(ratings, trust, InputSettings.within(settings), groups)
     try:
         yield inputs
     finally:
@@ -48,7 +52,9 @@ def index(inputs: Inputs, settings: ModelSettings) -> Space:
     assert inputs.ratings is not None
     groups = [] if inputs.groups is None else [inputs.groups]
     space = Space.of(settings.layout(inputs.ratings.sparkSession, 0), inputs.ratings, inputs.trust, *groups)
-    return replace(space, layout=replace(space.layout, count=preflight(inputs, space, settings).blocks))
+    return replace(
+        space, layout=replace(space.layout, count=preflight(inputs, space, settings).blocks), groups=inputs.groups
+    )
 
 
 def prepare(inputs: Inputs, settings: ModelSettings, keep_influence: Keeper | None = None) -> Training:
