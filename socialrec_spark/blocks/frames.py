@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from socialrec_spark.blocks.matrix import Columns, Matrix, concatenate, deal
-from socialrec_spark.blocks.spread import Blocks, Layout, forget_archives
+from socialrec_spark.blocks.parking import park, unpark
+from socialrec_spark.blocks.spread import Blocks, Layout
 from socialrec_spark.blocks.table import Table
+from socialrec_spark.blocks.worker import tune_worker
 
 _PARCEL_ROWS = 4_000_000
 _BATCH_BYTES = 4 << 20
@@ -19,7 +21,7 @@ _NUMPY = {"int": np.int32, "bigint": np.int64, "float": np.float32, "double": np
 
 def to_columns(frame: DataFrame, layout: Layout, width: int = 0) -> Blocks[Columns]:
     """Send each row to the block of its `row` column. Array columns must have `width` entries."""
-    count = layout.count
+    count, parking = layout.count, layout.parking
     nothing = {
         name: np.empty((0, width) if kind.startswith("array") else 0, _NUMPY[kind]) for name, kind in frame.dtypes
     }
@@ -30,17 +32,22 @@ def to_columns(frame: DataFrame, layout: Layout, width: int = 0) -> Blocks[Colum
         return column.to_numpy(zero_copy_only=False)
 
     def parcels(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        tune_worker()
         for run in _runs(batches, _PARCEL_ROWS // max(1, width // 4)):
             entries = concatenate([{name: unpack(batch[name]) for name in nothing} for batch in run])
             for block, piece in deal(entries, count):
                 yield pa.record_batch(
-                    [pa.array([block], pa.int32()), pa.array([pickle.dumps(piece, 5)])], ["block", "piece"]
+                    [pa.array([block], pa.int32()), pa.array([pickle.dumps(park(piece, parking), 5)])],
+                    ["block", "piece"],
                 )
-        forget_archives()
+
+    def opened(parcel: Row) -> tuple[int, int, Columns]:
+        tune_worker()
+        return parcel[0], parcel[1], unpark(pickle.loads(parcel[2]), last_use=True)
 
     packed = frame.mapInArrow(parcels, "block int, piece binary").select("block", F.spark_partition_id(), "piece")
-    received = layout.deliver(packed.rdd.map(tuple))
-    return received.map(lambda pieces: concatenate([nothing, *map(pickle.loads, pieces)]))
+    received = layout.deliver(packed.rdd.map(opened))
+    return received.map(lambda pieces: concatenate([nothing, *pieces]))
 
 
 def _runs(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
@@ -100,13 +107,13 @@ def to_frame(columns: Blocks[Columns], schema: str) -> DataFrame:
             yield (pickle.dumps([mine[name][start : start + rows] for name, _ in fields], 5),)
 
     def batches(received: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        tune_worker()
         for batch in received:
             for piece in batch[0]:
                 arrays = pickle.loads(piece.as_buffer())
                 yield pa.record_batch(
                     {name: arrow(array, kind) for array, (name, kind) in zip(arrays, fields, strict=True)}
                 )
-        forget_archives()
 
     pieces = columns.layout.spark.createDataFrame(columns.rdd(slices), "piece binary", verifySchema=False)
     return pieces.mapInArrow(batches, schema)

@@ -1,15 +1,19 @@
 """Free Spark's caches, broadcasts and checkpoints once the Python objects that use them are gone."""
 
+import shutil
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
+from socialrec_spark.blocks.parking import park
 from socialrec_spark.storage import Location
 
 _due: deque[tuple[SparkSession, Callable[[], None]]] = deque()
+_parked_broadcasts: dict[Path, Path] = {}  # by the broadcast's own file, which Spark deletes once nothing can need it
 
 
 class Held:
@@ -31,25 +35,29 @@ class Held:
 
 
 class Stored(Held):
-    def __init__(self, spark: SparkSession, rdd: RDD) -> None:
+    def __init__(self, spark: SparkSession, rdd: RDD, parking: Path | None) -> None:
         super().__init__(spark)
-        self._rdd, self.irreplaceable = rdd, rdd.isCheckpointed()
+        self._rdd, self._parking, self.irreplaceable = rdd, parking, rdd.isCheckpointed()
 
     def _release(self) -> None:
         if self.irreplaceable and self.escaped:
             return
-        self._rdd.unpersist()
+        self._rdd.unpersist(blocking=self._parking is not None)
+        _clear(self._parking)
         if self.irreplaceable and (folder := self._rdd.getCheckpointFile()):
             Location(self._spark, folder).delete()
 
 
 class Shared(Held):
-    def __init__(self, spark: SparkSession, value: Any) -> None:
+    def __init__(self, spark: SparkSession, value: Any, parking: Path | None) -> None:
         super().__init__(spark)
-        self.broadcast = spark.sparkContext.broadcast(value)
+        self._parking = parking
+        self.broadcast = spark.sparkContext.broadcast(park(value, parking))
 
     def _release(self) -> None:
         self.broadcast.unpersist() if self.in_lineage else self.broadcast.destroy()
+        if self._parking and self._parking.exists():
+            _parked_broadcasts[Path(str(self.broadcast._path))] = self._parking
 
 
 class Cached(Held):
@@ -66,3 +74,10 @@ def release_unused() -> None:
         spark, release = _due.popleft()
         if spark._sc._jsc is not None:  # else the session has stopped, and taken everything with it
             release()
+    for marker in [marker for marker in list(_parked_broadcasts) if not marker.exists()]:
+        _clear(_parked_broadcasts.pop(marker, None))
+
+
+def _clear(folder: Path | None) -> None:
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -119,8 +119,8 @@ class Matrix:
     def map(self, function: Callable[..., Block], *others: Blocks) -> "Matrix":
         return Matrix(self.blocks.map(function, *others), self.shape)
 
-    def store(self, now: bool = True) -> "Matrix":
-        return Matrix(self.blocks.store(now), self.shape)
+    def store(self, now: bool = True, sweep: bool = False) -> "Matrix":
+        return Matrix(self.blocks.store(now, sweep), self.shape)
 
     def transpose(self) -> "Matrix":
         flipped = self.blocks.map(lambda block: {"row": block.column_ids, "column": block.row_ids, **block.values})
@@ -150,4 +150,4 @@ class Matrix:
         def ask(block: Block) -> Iterator[tuple[int, np.ndarray]]:
             return ((owner, wanted["row"] // count) for owner, wanted in deal({"row": block.columns}, count))
 
-        return self.blocks.map(ask).exchange()
+        return self.blocks.map(ask).exchange().store(now=False)

@@ -24,18 +24,24 @@ def require_classic(spark: SparkSession) -> None:
         raise InputError("Training and scoring need a classic Spark session; this one uses Spark Connect.")
 
 
+def is_local(spark: SparkSession) -> bool:
+    return spark.sparkContext._jsc.isLocal()
+
+
 class LayoutSettings(Settings):
     blocks: int | None = Field(None, ge=1)
     """Number of blocks that users and items are split into. By default, sized from the data and the cores."""
     broadcastMegabytes: float | None = Field(None, ge=0)
     """Larger factor tables are routed block to block. By default an eighth of the driver's heap, up to 256."""
+    mapFiles: bool = True
+    """With a local master, pass large arrays between processes as mapped files instead of through the JVM."""
 
     def layout(self, spark: SparkSession, entries: int) -> Layout:
         cores = min(spark.sparkContext.defaultParallelism, 1 + entries // _ENTRIES_PER_CORE)
         waves = max(1, -(-entries // (BLOCK_ENTRIES * cores)))
         heap = spark._jvm.Runtime.getRuntime().maxMemory()  # type: ignore[union-attr]
         budget = min(heap // 8, 256 << 20) if self.broadcastMegabytes is None else self.broadcastMegabytes * 2**20
-        return Layout(spark, self.blocks or cores * waves, int(budget))
+        return Layout(spark, self.blocks or cores * waves, int(budget), self.mapFiles and is_local(spark))
 
 
 @dataclass

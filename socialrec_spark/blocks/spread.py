@@ -4,20 +4,22 @@ A `Blocks` is an expression over stored RDDs that share one partitioner. An acti
 and evaluates the whole expression in one Python task, so no intermediate value crosses to the JVM.
 """
 
-import sys
-import zipimport
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import count
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from pyspark import RDD, StorageLevel
+from pyspark import RDD, SparkFiles, StorageLevel
 from pyspark.sql import SparkSession
 
 from socialrec_spark.blocks.lifetime import Held, Shared, Stored, release_unused
+from socialrec_spark.blocks.parking import park, unpark
+from socialrec_spark.blocks.worker import tune_worker
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -42,16 +44,6 @@ def _same(block: int) -> int:
     return block
 
 
-def forget_archives() -> None:
-    """Before each task Spark has every zip importer read its archive again, which takes 0.1 s.
-
-    Python makes importers anew, from its own cache, when an import needs them.
-    """
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimport.zipimporter):
-            del sys.path_importer_cache[path]
-
-
 @dataclass
 class Layout:
     """Id k lives in block k mod `count`, at position k div `count`."""
@@ -59,6 +51,15 @@ class Layout:
     spark: SparkSession
     count: int
     broadcast_bytes: int
+    maps_files: bool = False  # only where all tasks run on the driver's machine
+
+    @cached_property
+    def parking(self) -> Path | None:
+        """Inside a folder that Spark removes when it stops."""
+        return Path(SparkFiles.getRootDirectory()) / "socialrec" if self.maps_files else None
+
+    def new_parking(self) -> Path | None:
+        return self.parking and self.parking / uuid.uuid4().hex
 
     def ids(self, size: int) -> "Blocks[np.ndarray]":
         """Each block's ids below `size`."""
@@ -71,9 +72,9 @@ class Layout:
 
     def share(self, value: T) -> "Blocks[T]":
         """The same large value for every block."""
-        shared = Shared(self.spark, value)
+        shared = Shared(self.spark, value, self.new_parking())
         broadcast = shared.broadcast
-        return self.each(lambda _: broadcast.value, shared)
+        return self.each(lambda _: unpark(broadcast.value), shared)
 
     def deliver(self, parcels: RDD, holds: tuple[Held, ...] = (), shuffles: int = 0) -> "Blocks[list[Any]]":
         """Shuffle (block, sender, piece) triples. Each block gets its pieces in the order of their senders."""
@@ -118,26 +119,33 @@ class Blocks(Generic[T]):
 
     def collect(self) -> list[T]:
         release_unused()
-        return self._evaluate(lambda _, value: [value]).collect()
+        folder = self.layout.parking
+        return [
+            unpark(value, last_use=True) for value in self._evaluate(lambda _, value: [park(value, folder)]).collect()
+        ]
 
     def sum(self) -> Any:
         return reduce(np.add, self.collect())
 
-    def store(self, now: bool = True) -> "Blocks[T]":
-        """Keep the values on the executors: computed at once, which frees their inputs, or on first use."""
+    def store(self, now: bool = True, sweep: bool = False) -> "Blocks[T]":
+        """Keep the values on the executors: computed at once, which frees their inputs, or on first use.
+
+        `sweep` also deletes the files of the shuffles that fed them, which Spark would keep as long as the result.
+        """
         release_unused()
-        spark, token = self.layout.spark, next(_tokens)
-        rdd = self._lineage(lambda block, value: [(block, (token, value))]).persist(StorageLevel.MEMORY_AND_DISK)
-        cut = self._shuffles >= _MAX_SHUFFLES
+        spark, token, cut = self.layout.spark, next(_tokens), self._shuffles >= _MAX_SHUFFLES
+        folder = None if cut else self.layout.new_parking()
+        rdd = self._lineage(lambda block, value: [(block, (token, park(value, folder)))])
+        rdd.persist(StorageLevel.MEMORY_AND_DISK)
         if cut:
             rdd.checkpoint() if spark.sparkContext.getCheckpointDir() else rdd.localCheckpoint()
         if now or cut:
             rdd._jrdd.count()  # counted in the JVM, so that the values need not return to Python
-        stored = Stored(spark, rdd)
-        holds = (stored,) if cut else (stored, *(held for held in self._holds if not now or held.irreplaceable))
-        return Blocks(
-            self.layout, {token: rdd}, lambda task: task.received[token][0], holds, 0 if cut else self._shuffles
-        )
+        if sweep:
+            rdd.cleanShuffleDependencies()
+        inputs = () if cut else tuple(held for held in self._holds if not now or held.irreplaceable)
+        holds, shuffles = (Stored(spark, rdd, folder), *inputs), 0 if cut else self._shuffles
+        return Blocks(self.layout, {token: rdd}, lambda task: unpark(task.received[token][0]), holds, shuffles)
 
     def rdd(self, emit: Callable[[int, T], Iterable[Any]]) -> RDD:
         """An RDD of what `emit` makes of each block's number and value. It stays valid after this object is gone."""
@@ -154,11 +162,11 @@ class Blocks(Generic[T]):
         compute, context = self._compute, self.layout.spark.sparkContext
 
         def run(block: int, records: Iterator[Any]) -> Iterator[Any]:
+            tune_worker()
             received = defaultdict(list)
             for _, (token, value) in records:
                 received[token].append(value)
             yield from emit(block, _Task(block, received).value(compute))
-            forget_archives()
 
         # The JVM's union lines up partitions under a shared partitioner. PySpark's would first pickle them again.
         sources = [rdd._jrdd for rdd in self._sources.values() or [self.layout.blank]]

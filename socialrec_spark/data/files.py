@@ -124,6 +124,15 @@ def fingerprint(spark: SparkSession, sources: Sources) -> dict[str, str]:
     return identities
 
 
+def input_bytes(spark: SparkSession, sources: Sources) -> int | None:
+    """The size of all input files, or None if an input is not made of files."""
+    storage = Storage(spark)
+    listings = [
+        [] if is_table(spark, source) else _or_nothing(storage.files, source) for source in sources.given().values()
+    ]
+    return sum(file.size for files in listings for file in files) if all(listings) else None
+
+
 def input_paths(spark: SparkSession, sources: Sources) -> list[str]:
     """The qualified files, folders and glob matches that are read. For a table, the folders of its files."""
     storage = Storage(spark)

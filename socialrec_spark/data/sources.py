@@ -32,23 +32,34 @@ class Sources:
         return {name: str(source) for name, source in asdict(self).items() if source is not None}
 
 
-class InputSettings(Settings):
-    """How inputs are read and cleaned."""
+class CleaningSettings(Settings):
+    """What the values mean, in files and DataFrames alike."""
 
-    ratingsColumns: str | None = None
-    """Roles of the columns of the ratings and test inputs: `user,item,_,rating,time`, or `user=uid,item=sku,...`."""
-    trustColumns: str | None = None
-    """Roles of the columns of the trust input, from `truster,trustee,strength,time` and `_`."""
     feedback: Literal["explicit", "implicit"] = "explicit"
     """`implicit` when the values are counts, or the rows mere events. Repeats are then summed."""
     ratingMin: float | None = None
     """The lowest valid rating. Default: the lowest in the ratings."""
     ratingMax: float | None = None
     """The highest valid rating. Default: the highest in the ratings."""
-    maxBadShare: float = Field(0.0, ge=0, le=1)
-    """The share of each input's rows that may be bad. They are set aside with their reasons."""
     mutualTrust: bool = False
     """Each trust row is a friendship, and counts in both directions."""
+
+    @model_validator(mode="after")
+    def _ordered_scale(self) -> Self:
+        if self.ratingMin is not None and self.ratingMax is not None and self.ratingMin >= self.ratingMax:
+            raise ValueError("ratingMin must be below ratingMax")
+        return self
+
+
+class InputSettings(CleaningSettings):
+    """How inputs are read."""
+
+    ratingsColumns: str | None = None
+    """Roles of the columns of the ratings and test inputs: `user,item,_,rating,time`, or `user=uid,item=sku,...`."""
+    trustColumns: str | None = None
+    """Roles of the columns of the trust input, from `truster,trustee,strength,time` and `_`."""
+    maxBadShare: float = Field(0.0, ge=0, le=1)
+    """The share of each input's rows that may be bad. They are set aside with their reasons."""
     ratingsFormat: str | None = None
     """A Spark format (`csv`, `jdbc`, `delta`, ...) or `table`. Default: told from the content."""
     ratingsOptions: Options = Field(default={}, repr=False)
@@ -81,12 +92,6 @@ class InputSettings(Settings):
             return name and codecs.lookup(name).name
         except LookupError as error:
             raise ValueError(str(error)) from None
-
-    @model_validator(mode="after")
-    def _ordered_scale(self) -> Self:
-        if self.ratingMin is not None and self.ratingMax is not None and self.ratingMin >= self.ratingMax:
-            raise ValueError("ratingMin must be below ratingMax")
-        return self
 
     @field_serializer("ratingsOptions", "trustOptions", "testOptions", when_used="json")
     def _hide_secrets(self, options: Options) -> Options:

@@ -72,5 +72,5 @@ def _freeing_new_caches(spark: SparkSession) -> Iterator[None]:
         yield
     finally:
         for key, rdd in context.getPersistentRDDs().items():
-            if key not in before:
+            if key not in before and "PythonRDD" not in rdd.toString():  # those are our own blocks
                 rdd.unpersist(False)

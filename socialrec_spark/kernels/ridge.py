@@ -50,6 +50,31 @@ def solve_rows(
     return np.ascontiguousarray(solution[:, : start.shape[1]])
 
 
+def solve_implicit(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    confidence: np.ndarray,
+    other: np.ndarray,
+    start: np.ndarray,
+    gram: np.ndarray,
+    penalty: float,
+    steps: int,
+) -> np.ndarray:
+    """The step of Hu, Koren and Volinsky (2008): entries are ones with a confidence above 1, the rest zeros.
+
+    The zeros add x·gram·x to the loss. In the basis that whitens gram + penalty, that is a plain ridge penalty of 1.
+    """
+    strengths, basis = np.linalg.eigh(gram.astype(np.float64))
+    roots = np.sqrt(np.maximum(strengths, 0) + penalty)
+    shrink, grow = (basis / roots).astype(np.float32), (basis * roots).astype(np.float32)
+    weights = confidence - np.float32(1)
+    ones = np.ones((len(start), 2))
+    solved = solve_rows(
+        indptr, indices, confidence / weights, weights, other @ shrink, start @ grow, ones, steps, biased=False
+    )
+    return solved @ shrink.T
+
+
 @helper
 def _dot(left: Any, right: Any) -> Any:
     return total(times(left, right))

@@ -1,21 +1,11 @@
 """The settings that every recommendation method has."""
 
-from pydantic import Field, create_model
+from pydantic import Field
 
 from socialrec_spark.blocks.space import LayoutSettings
-from socialrec_spark.data.sources import InputSettings
+from socialrec_spark.data.sources import CleaningSettings
 from socialrec_spark.graph.pagerank import InfluenceSettings
 from socialrec_spark.neighbours.borrowing import LendingSettings
-from socialrec_spark.settings import Settings
-
-CleaningSettings = create_model(
-    "CleaningSettings",
-    __base__=Settings,
-    **{
-        k: (InputSettings.model_fields[k].annotation, InputSettings.model_fields[k])
-        for k in ("feedback", "ratingMin", "ratingMax", "mutualTrust")
-    },
-)
 
 
 class ModelSettings(LendingSettings, InfluenceSettings, LayoutSettings, CleaningSettings):

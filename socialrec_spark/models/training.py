@@ -123,7 +123,7 @@ class Training:
     def neighbours(self, settings: NeighbourSettings) -> Matrix:
         def compute() -> Matrix:
             with stage("Pearson neighbours"):
-                return find_neighbours(self.by_user, settings).store()
+                return find_neighbours(self.by_user, settings).store(sweep=True)
 
         return self.once(("neighbours", NeighbourSettings.within(settings)), compute)
 

@@ -134,7 +134,7 @@ def pseudo_ratings(training: Training, settings: TrustWMFSettings) -> Matrix:
         trustees = training.trust.shares(settings, settings.influenceExponent) if settings.trustWeight else None
         neighbours = training.neighbours(settings) if settings.neighbourWeight else None
         with stage("Pseudo-ratings"):
-            return pseudo.pseudo_ratings(training.by_user, trustees, neighbours, settings).store()
+            return pseudo.pseudo_ratings(training.by_user, trustees, neighbours, settings).store(sweep=True)
 
     name = "pseudo-ratings", bool(settings.trustWeight)  # a model and its twin each keep theirs
     return training.once((name, pseudo.PseudoSettings.within(settings), InfluenceSettings.within(settings)), compute)

@@ -11,6 +11,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from socialrec_spark.data.files import input_bytes
 from socialrec_spark.data.inputs import Inputs, fingerprint, from_frames, input_paths, load_inputs
 from socialrec_spark.data.sample import Sample
 from socialrec_spark.errors import GateError, InputError
@@ -26,7 +27,7 @@ from socialrec_spark.run.jobs import JOBS
 from socialrec_spark.run.output import open_output, resolve_run
 from socialrec_spark.run.redaction import redact_record, remember_secrets
 from socialrec_spark.run.request import JobSettings, OperationSettings, Request
-from socialrec_spark.run.session import job_session, size_shuffles
+from socialrec_spark.run.session import job_session, suit_to_input
 from socialrec_spark.run.summary import headline, print_summary
 from socialrec_spark.storage import Location
 
@@ -76,6 +77,7 @@ def _model_folder(spark: SparkSession, request: Request) -> Location | None:
 def _read(spark: SparkSession, request: Request, scratch: Location, model: RecommenderModel | None) -> Inputs:
     settings, sources, scores_only = request.settings(JobSettings), request.sources, JOBS[request.job].needs_model
     with stage("Reading"):
+        suit_to_input(spark, None if model else input_bytes(spark, sources))
         if not sources.given() and not scores_only:
             log.info("No inputs were given, so this run uses a generated sample.")
             inputs = from_frames(*Sample().tables(spark), settings)
@@ -86,7 +88,6 @@ def _read(spark: SparkSession, request: Request, scratch: Location, model: Recom
             inputs = load_inputs(spark, sources, settings, str(scratch), like)
     counts = {name: inputs.summary[name]["rows"] for name in ("ratings", "trust", "test") if name in inputs.summary}
     log.info("Read %s", ", ".join(f"{rows:,} rows of {name}" for name, rows in counts.items()) or "no ratings")
-    size_shuffles(spark, sum(counts.values()))
     return inputs
 
 

@@ -1,6 +1,7 @@
 """A Spark session for our work. Whatever the user or the cluster has set stays as it is."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 
@@ -9,8 +10,14 @@ from pyspark.sql import SparkSession
 
 from socialrec_spark.graph.jars import ensure_graphframes
 
-_ROWS_PER_PARTITION = 2_000_000
-_SHUFFLE = "spark.sql.shuffle.partitions"
+_BYTES_PER_PARTITION = 16 << 20  # of input files, which are often compressed
+_ON_ONE_MACHINE = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.shuffle.compress": "false",  # nothing crosses a network
+    # Over TCP each task waits 40 ms for an acknowledgement. A socket's path may hold only about 100 bytes.
+    "spark.python.unix.domain.socket.enabled": str(os.name == "posix").lower(),
+    "spark.python.unix.domain.socket.dir": "/tmp",
+}
 
 
 def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSession:
@@ -27,15 +34,25 @@ def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSe
     }
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
-    spark = SparkSession.builder.config(conf=conf).getOrCreate()
-    size_shuffles(spark, 0)
-    return spark
+    if re.fullmatch(r"local(\[.*\])?", conf.get("spark.master") or "local"):
+        for key, value in _ON_ONE_MACHINE.items():
+            conf.setIfMissing(key, value)
+    return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
-def size_shuffles(spark: SparkSession, rows: int) -> None:
-    """Unless the user chose a number: Spark's 200 partitions are far too many for small data."""
-    if not spark.sparkContext.getConf().contains(_SHUFFLE):
-        spark.conf.set(_SHUFFLE, max(spark.sparkContext.defaultParallelism, rows // _ROWS_PER_PARTITION))
+def suit_to_input(spark: SparkSession, size: int | None) -> None:
+    """Spark's 200 partitions and its replanning between stages cost a small input more than the work does."""
+    if size is None:
+        return
+    cores = spark.sparkContext.defaultParallelism
+    suited = {
+        "spark.sql.shuffle.partitions": max(cores, size // _BYTES_PER_PARTITION),
+        "spark.sql.adaptive.enabled": size > _BYTES_PER_PARTITION * cores,
+        "spark.sql.inMemoryColumnarStorage.compressed": False,
+    }
+    for key, value in suited.items():
+        if not spark.sparkContext.getConf().contains(key):
+            spark.conf.set(key, value)
 
 
 def start_session(memory: str = "4g", settings: Mapping[str, str] | None = None) -> SparkSession:

@@ -1,0 +1,80 @@
+"""Timing in alternating runs, and the generated data that the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from socialrec_spark import Sample
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path  # for generated data and outputs
+    ratings: int
+    repeats: int
+    ranks: list[int]
+    real: Path | None  # a folder with train.parquet, test.parquet and trust.parquet, to use instead
+    peer_blocks: list[int]
+
+    def generated(self, spark: SparkSession, sample: Sample | None = None) -> Path:
+        """A folder like `real`. By default a user has 25 ratings and 12 trustees, and an item 100 raters."""
+        sample = sample or Sample(self.ratings // 25, self.ratings // 100, self.ratings, self.ratings // 2, seed=1)
+        folder = self.folder / f"{sample.users}-{sample.items}-{sample.ratings}-{sample.edges}"
+        if not (folder / "trust.parquet" / "_SUCCESS").exists():
+            ratings, trust = sample.tables(spark)
+            held_out = "pmod(xxhash64(user, item), 50) = 0"
+            tables = {"train": ratings.where(f"NOT {held_out}"), "test": ratings.where(held_out), "trust": trust}
+            for name, table in tables.items():
+                table.drop("time").write.mode("overwrite").parquet(str(folder / f"{name}.parquet"))
+        return folder
+
+    def race(self, title: str, ours: Callable[[], Any], peers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
+        """Print each one's times, and the ratio to the fastest peer. Returns each one's last result."""
+        runners, results = {"ours": ours, **peers}, {}
+        times: dict[str, list[float]] = {name: [] for name in runners}
+        for _ in range(self.repeats):
+            for name, runner in runners.items():
+                times[name].append(timed(lambda name=name, runner=runner: results.update({name: runner()})))
+        fastest = min(peers, key=lambda name: statistics.median(times[name]))
+        ratios = [theirs / own for theirs, own in zip(times[fastest], times["ours"], strict=True)]
+        print(
+            f"{title}: {statistics.median(ratios):.2f}x as fast as {fastest} ({min(ratios):.2f} to {max(ratios):.2f})"
+        )
+        for name, seconds in times.items():
+            print(f"  {name}: " + ", ".join(f"{second:.2f}" for second in seconds) + " s", flush=True)
+        return results
+
+
+def timed(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def session() -> SparkSession:
+    """Ours and the peer's: Spark's defaults, with room and with few partitions for the two cores."""
+    spark = (
+        SparkSession.builder.master("local[2]")
+        .config("spark.driver.memory", "12g")
+        .config("spark.driver.host", "127.0.0.1")
+        .config("spark.sql.shuffle.partitions", 8)
+        .config("spark.ui.showConsoleProgress", False)
+        .config("spark.log.level", "ERROR")
+    )
+    return spark.getOrCreate()
+
+
+def cached(spark: SparkSession, path: Path) -> DataFrame:
+    frame = spark.read.parquet(str(path)).cache()
+    frame.count()
+    return frame
+
+
+def consume(frame: DataFrame) -> DataFrame:
+    frame.write.format("noop").mode("overwrite").save()
+    return frame

@@ -1,0 +1,44 @@
+"""Time the library beside its peers: python benchmarks/run.py fit --ratings 10_000_000. Run nothing else meanwhile."""
+
+import argparse
+import os
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+BENCHMARKS = {
+    "fit": "als",
+    "neighbours": "stages",
+    "sampled_neighbours": "stages",
+    "trust_ratings": "stages",
+    "pagerank": "stages",
+    "kernels": "kernels",
+    "job": "jobs",
+    "scale": "jobs",
+    "skew": "jobs",
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=BENCHMARKS)
+    parser.add_argument("--ratings", type=int, default=10_000_000, help="the size of the generated data")
+    parser.add_argument(
+        "--data", type=Path, help="a folder of train.parquet, test.parquet and trust.parquet to use instead"
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[10, 64])
+    parser.add_argument("--peer-blocks", type=int, nargs="+", default=[2, 4, 10], help="block counts for MLlib to try")
+    parser.add_argument("--keep", type=Path, help="keep generated data in this folder, for the next run")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        # An empty cache, so that the first run of each benchmark pays for compiling its kernels.
+        os.environ.setdefault("NUMBA_CACHE_DIR", f"{scratch}/numba")
+        os.environ["PYSPARK_PYTHON"] = sys.executable
+        folder = options.keep or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        bench = import_module("harness").Bench(
+            folder, options.ratings, options.repeats, options.ranks, options.data, options.peer_blocks
+        )
+        for name in options.names:
+            getattr(import_module(BENCHMARKS[name]), name)(bench)
