@@ -66,8 +66,7 @@ def _describe(
                 np.dot(factors, vector, sums)
                 j = np.searchsorted(columns, asked.columns[cell])
                 if j < end - start and columns[j] == asked.columns[cell]:
-                    for k in range(points):
-                        sums[k] += missed(vector) * terms[k, j]
+                    sums += missed(vector) * terms[:, j]
             if on_grid:
                 _from_grid(grid, sums, sigma, statistic, described[cell])
             elif sums[0] > _LEAST_MASS:

@@ -59,7 +59,7 @@ def output_kernel(first: float, second: float, sigma: float) -> float:
     return np.exp(-((first - second) ** 2) / (4 * sigma * sigma))
 
 
-@helper
+@kernel
 def missed(features: np.ndarray) -> float:
     """What features lack of their column's kernel with itself, which is known to be 1."""
     return max(1.0 - np.dot(features, features), 0.0)

@@ -38,7 +38,7 @@ def _sweep_exact(
                 change = np.float32(min(max(alpha[i] + (1 - margins[i]) / gram[i, i], 0.0), bound) - alpha[i])
                 if change != 0:
                     alpha[i] += change
-                    most = max(most, abs(change))
+                    most = max(most, abs(float(change)))
                     for j in range(size):
                         margins[j] += change * gram[i, j]
             if most < _SETTLED:
@@ -51,7 +51,7 @@ def _sweep_binned(
 ) -> None:
     """Linear in a block's size: cells whose residuals round alike share one sum of α times features."""
     rank, step = cells.vectors.shape[1], sigma / _BINS_PER_SIGMA
-    gaps = np.array([missed(features) for features in cells.vectors])
+    gaps = np.array([missed(cells.vectors[slot]) for slot in range(len(cells.vectors))])
     for block in range(len(cells.indptr) - 1):
         start, end = cells.indptr[block], cells.indptr[block + 1]
         if start == end:

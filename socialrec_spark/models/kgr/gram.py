@@ -50,7 +50,7 @@ def kernel_table(sources: Sequence[Sides], exact: bool, settings: KGRSettings) -
 
 def cells_of(block: Block, vectors: np.ndarray) -> Cells:
     """`vectors` are the kernel table's rows at the block's columns."""
-    return Cells(block.indptr, block.column_ids, block.indices, np.require(vectors, np.float32, "CW"))
+    return Cells(block.indptr, block.column_ids, block.indices, np.require(vectors, np.float32, ["C", "W"]))
 
 
 def _most_rated(by_column: Matrix, count: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Have pairs answered in other blocks than their own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def relay(questions: Blocks[Columns], shape: tuple[int, int], answer: Answer) ->
         size = len(mine["row"])
         return mine | {"home": np.full(size, home, np.int32), "at": np.arange(size, dtype=np.int32)}
 
-    def reply(block: Block, answers: Columns) -> Iterator[tuple[int, Columns]]:
+    def reply(block: Block, answers: Columns) -> Iterable[tuple[int, Columns]]:
         return deal({"row": block["home"], "at": block["at"], **answers}, count)
 
     def restore(pieces: list[Columns]) -> Columns:

@@ -26,7 +26,7 @@ class KGRSettings(ModelSettings):
     kernel: Literal["polynomial", "linear", "gaussian", "poly_gaussian"] = "polynomial"
     """The input kernel, a function of the cosine between two columns' residuals."""
     degree: float | None = Field(None, gt=0)
-    """p: by default 8 for the polynomial kernel, and 1 for the poly-Gaussian, which allows at most 2."""
+    """p: by default 8 for the polynomial kernel (12 on people's ratings), and 1 for the poly-Gaussian (at most 2)."""
     width: float = Field(0.5, gt=0)
     """w, of the Gaussian and poly-Gaussian kernels."""
     beta: float = Field(0.5, ge=0, le=1)
@@ -64,7 +64,9 @@ class KGRSettings(ModelSettings):
 
     @property
     def power(self) -> float:
-        return self.degree or (8.0 if self.kernel == "polynomial" else 1.0)
+        if self.degree or self.kernel != "polynomial":
+            return self.degree or 1.0
+        return 12.0 if self.personal else 8.0
 
     @property
     def personal(self) -> bool:

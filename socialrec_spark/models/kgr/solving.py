@@ -59,7 +59,9 @@ def _coupled(cells: Matrix, kernel: Table, exact: bool, settings: KGRSettings) -
         ends = np.cumsum([len(block.indices) for block, _ in parts])
         return np.split(alpha, ends[:-1]), {"objective": objective, "duality_gap": gap, "iterations": iterations}
 
-    solved = cells.blocks.map(lambda *part: [(0, part)], kernel.at(cells)).exchange().map(solve).store(now=False)
+    gathered: Blocks = cells.blocks.map(lambda *part: [(0, part)], kernel.at(cells))
+    solved = gathered.exchange().map(solve).store(now=False)
     report = solved.map(lambda result: result[1]).collect()[0]
     step("Frank-Wolfe: objective %.6g, duality gap %.3g, after %d steps", *report.values())
-    return solved.map(lambda result: enumerate(result[0])).exchange().map(lambda parts: parts[0]), report
+    scattered: Blocks = solved.map(lambda result: enumerate(result[0]))
+    return scattered.exchange().map(lambda parts: parts[0]), report
