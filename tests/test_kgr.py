@@ -83,12 +83,13 @@ def test_a_person_gets_the_mean_of_their_groups_after_loading(spark, model, tmp_
     groups = model.transformGroups(asked).toPandas().set_index("group").prediction
     people = KGRModel.load(str(tmp_path / "model")).transform(spark.createDataFrame([(0, 3), (2, 3), (9, 3)], PAIR))
     assert groups.nunique() == 3
+    assert model.transform(spark.createDataFrame([], "user long, item long")).collect() == []
     expected = {0: groups["a"], 2: (groups["a"] + groups["b"]) / 2, 9: groups["nobody"]}
     assert {row.user: row.prediction for row in people.collect()} == pytest.approx(expected)
 
 
 def test_lists_hold_the_best_of_what_no_member_rated(model):
-    lists = model.group_lists(2).toPandas().sort_values(["group", "rank"])
+    lists = model.recommendForAllGroups(2).selectExpr("group", "inline(recommendations)").toPandas()
     unrated = (10 - pooled(TRAIN).groupby("group").size()).reindex(list("abcd"), fill_value=10)
     assert dict(lists.group.value_counts()) == dict(unrated[unrated > 0].clip(upper=2))
     assert lists.merge(pooled(TRAIN).reset_index()).empty
