@@ -12,7 +12,7 @@ from socialrec_spark import WeightedALS
 
 
 def fit(bench: Bench) -> None:
-    spark = session()
+    spark = session(bench.native_blas)
     data = bench.real or bench.generated(spark)
     train, test = cached(spark, data / "train.parquet"), cached(spark, data / "test.parquet")
     print("MLlib's BLAS:", spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName())
@@ -25,7 +25,8 @@ def fit(bench: Bench) -> None:
             print(
                 f"  {name}: held-out RMSE {RegressionEvaluator(labelCol='rating').evaluate(model.transform(test)):.4f}"
             )
-        _lists(bench, rank, train, models)
+        if not bench.native_blas:  # with it, MLlib's lists take several times as long
+            _lists(bench, rank, train, models)
 
 
 def _mllib(rank: int, blocks: int) -> ALS:

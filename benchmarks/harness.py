@@ -11,6 +11,9 @@ from pyspark.sql import DataFrame, SparkSession
 
 from socialrec_spark import Sample
 
+# MLlib uses a system BLAS if it finds one. On short vectors the calls cost more than they save.
+JAVA_BLAS = " ".join(f"-Ddev.ludovic.netlib.{library}.nativeLib=none" for library in ("blas", "lapack"))
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -20,6 +23,7 @@ class Bench:
     ranks: list[int]
     real: Path | None  # a folder with train.parquet, test.parquet and trust.parquet, to use instead
     peer_blocks: list[int]
+    native_blas: bool
 
     def generated(self, spark: SparkSession, sample: Sample | None = None) -> Path:
         """A folder like `real`. By default a user has 25 ratings and 12 trustees, and an item 100 raters."""
@@ -56,11 +60,12 @@ def timed(work: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def session() -> SparkSession:
+def session(native_blas: bool = False) -> SparkSession:
     """Ours and the peer's: Spark's defaults, with room and with few partitions for the two cores."""
     spark = (
         SparkSession.builder.master("local[2]")
         .config("spark.driver.memory", "12g")
+        .config("spark.driver.extraJavaOptions", "" if native_blas else JAVA_BLAS)
         .config("spark.driver.host", "127.0.0.1")
         .config("spark.sql.shuffle.partitions", 8)
         .config("spark.ui.showConsoleProgress", False)

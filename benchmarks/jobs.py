@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from harness import Bench, session
+from harness import JAVA_BLAS, Bench, session
 
 from socialrec_spark import Sample
 
@@ -36,7 +36,13 @@ def _prepared(bench: Bench, sample: Sample | None = None) -> Path:
 
 def job(bench: Bench) -> None:
     data, output = _prepared(bench), bench.folder / "run"
-    peer = _submit(_HERE / "mllib_job.py", data / "train.parquet", data / "test.parquet", bench.folder / "peer")
+    peer = _submit(
+        f"--driver-java-options={JAVA_BLAS}",
+        _HERE / "mllib_job.py",
+        data / "train.parquet",
+        data / "test.parquet",
+        bench.folder / "peer",
+    )
     bench.race(
         "The main job",
         lambda: subprocess.run(_main_job(data, output), check=True, capture_output=True),

@@ -29,6 +29,7 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--ranks", type=int, nargs="+", default=[10, 64])
     parser.add_argument("--peer-blocks", type=int, nargs="+", default=[2, 4, 10], help="block counts for MLlib to try")
+    parser.add_argument("--native-blas", action="store_true", help="let MLlib use the system's BLAS")
     parser.add_argument("--keep", type=Path, help="keep generated data in this folder, for the next run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -38,7 +39,13 @@ if __name__ == "__main__":
         folder = options.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
         bench = import_module("harness").Bench(
-            folder, options.ratings, options.repeats, options.ranks, options.data, options.peer_blocks
+            folder,
+            options.ratings,
+            options.repeats,
+            options.ranks,
+            options.data,
+            options.peer_blocks,
+            options.native_blas,
         )
         for name in options.names:
             getattr(import_module(BENCHMARKS[name]), name)(bench)

@@ -1,11 +1,11 @@
 """Pearson neighbours and trust-group ratings beside the same results in Spark SQL, and the routes to PageRank."""
 
-from functools import partial
+import time
 
 import networkx as nx
 import pandas as pd
 from graphframes import GraphFrame
-from harness import Bench, cached, session, timed
+from harness import Bench, cached, session
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -111,11 +111,9 @@ def pagerank(bench: Bench) -> None:
     }
     for name, (route, settings) in routes.items():
         for setting in settings:
-            found: list[pd.DataFrame] = []
-            seconds = timed(
-                lambda run=partial(route, setting), found=found: found.append(run().toDF("id", "rank").toPandas())
-            )
-            ranks = found[0].set_index("id")["rank"]
+            started = time.perf_counter()
+            ranks = route(setting).toDF("id", "rank").toPandas().set_index("id")["rank"]
+            seconds = time.perf_counter() - started
             if (error := (ranks / ranks.sum() - truth).abs().sum()) <= 1e-4:
                 break
         print(f"PageRank by {name} ({setting}): {seconds:.1f} s, L1 error {error:.1e}")

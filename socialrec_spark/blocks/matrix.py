@@ -56,6 +56,10 @@ class Block:
         """Positive weights, scaled to sum to 1 in each row."""
         return (weights / self.of_rows(row_sums(self.indptr, weights))).astype(np.float32)
 
+    def repeats(self) -> np.ndarray:
+        """Flags the entries that have the row and column of the one before."""
+        return (np.diff(self.indices, prepend=-1) == 0) & (np.diff(self.row_ids, prepend=-1) == 0)
+
     def entries(self) -> Columns:
         return {"row": self.row_ids, "column": self.column_ids, **self.values}
 

@@ -1,5 +1,6 @@
 """`Space`: the users and items of one run, and how they are laid out in blocks."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,7 @@ from pydantic import Field
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from socialrec_spark.blocks.frames import to_frame, to_matrix
+from socialrec_spark.blocks.frames import to_columns, to_frame, to_matrix
 from socialrec_spark.blocks.index import IdIndex
 from socialrec_spark.blocks.matrix import Columns, Matrix
 from socialrec_spark.blocks.spread import Blocks, Layout
@@ -58,8 +59,10 @@ class Space:
             users = users.union(trust.select(F.explode(F.array("truster", "trustee"))))
         for more in more_users:
             users = users.union(more.select("user"))
-        items = ratings.select("item")
-        return cls(layout, IdIndex.of(users, layout.broadcast_bytes), IdIndex.of(items, layout.broadcast_bytes))
+        # Side by side, since each is a chain of small jobs that would leave cores idle.
+        with ThreadPoolExecutor(1) as pool:
+            items = pool.submit(IdIndex.of, ratings.select("item"), layout.broadcast_bytes)
+            return cls(layout, IdIndex.of(users, layout.broadcast_bytes), items.result())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -75,16 +78,17 @@ class Space:
 
     def pack_pairs(self, encoded: DataFrame) -> Matrix:
         """The distinct pairs alone. Unknown ids share one index, so pairs that differ may repeat."""
-        return self.pack(encoded).map(
-            lambda block: block.keep(
-                (np.diff(block.indices, prepend=-1) != 0) | (np.diff(block.row_ids, prepend=-1) != 0)
-            )
-        )
+        return self.pack(encoded).map(lambda block: block.keep(~block.repeats()))
 
     def pack_links(self, links: DataFrame, source: str, target: str, *values: str) -> Matrix:
         """A matrix of users by users."""
         encoded = self.users.encode(self.users.encode(links, source, "row"), target, "column")
         return to_matrix(encoded.selectExpr("row", "column", *values), self.layout, (self.users.size,) * 2)
+
+    def flags(self, index: IdIndex, ids: DataFrame) -> Blocks[np.ndarray]:
+        """For each user or item, whether it is in the one column of `ids`. The unknown id stands for all strangers."""
+        rows = to_columns(index.encode(ids.toDF("id"), "id", "row").select("row"), self.layout)
+        return self.layout.ids(index.size).map(lambda mine, named: np.isin(mine, named["row"]), rows)
 
     def decode(self, entries: Blocks[Columns], values: str) -> DataFrame:
         """`user`, `item` and the values that the schema `values` names."""

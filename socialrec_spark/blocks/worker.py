@@ -1,7 +1,9 @@
-"""Spare a reused Python worker two chores that would each take longer than one of our tasks."""
+"""Spare a reused Python worker three delays that are each longer than one of our tasks."""
 
 import gc
+import socket
 import sys
+import traceback
 import zipimport
 
 _modules_frozen = 0
@@ -9,6 +11,11 @@ _modules_frozen = 0
 
 def tune_worker() -> None:
     global _modules_frozen
+    # The JVM holds back a task's input until its command is acknowledged, which Linux puts off for 40 ms.
+    for frame, _ in traceback.walk_stack(None):
+        connection = frame.f_locals.get("sock") if frame.f_code.co_name == "worker" else None
+        if getattr(connection, "family", None) in (socket.AF_INET, socket.AF_INET6) and hasattr(socket, "TCP_QUICKACK"):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # type: ignore[union-attr]
     # Before each task Spark has every zip importer read its archive again. Python makes them anew when needed.
     for path, importer in list(sys.path_importer_cache.items()):
         if isinstance(importer, zipimport.zipimporter):

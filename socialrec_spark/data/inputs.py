@@ -79,6 +79,7 @@ def from_frames(
     trust: DataFrame | None,
     settings: InputSettings | None = None,
     groups: DataFrame | None = None,
+    like: Mapping[str, DataType] | None = None,
 ) -> Inputs:
     """Validate and clean DataFrames exactly as files are."""
 
@@ -87,7 +88,7 @@ def from_frames(
 
     frames = {"ratings": ratings, "trust": trust, "groups": groups}
     openers = {name: ("DataFrame", partial(open_frame, frame)) for name, frame in frames.items() if frame is not None}
-    return _load(openers, settings or InputSettings(), {})
+    return _load(openers, settings or InputSettings(), like or {})
 
 
 def _load(

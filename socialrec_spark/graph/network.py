@@ -15,6 +15,8 @@ from socialrec_spark.blocks.table import Table
 from socialrec_spark.graph.pagerank import InfluenceSettings, page_rank
 from socialrec_spark.progress import stage
 
+_EDGES_PER_PARTITION = 1_000_000
+
 Keeper = Callable[[Callable[[], DataFrame]], DataFrame]
 """Gives the table that its argument computes, perhaps from storage."""
 
@@ -51,7 +53,10 @@ class Network:
             lambda block: {"src": block.row_ids, "dst": block.column_ids, **block.values}
         )
         edges = to_frame(entries, "src bigint, dst bigint, strength double")
-        return users.decode(caches.enter_context(page_rank(edges, users.size, settings)), "user")
+        # Every round costs each partition several tasks, so a small graph is quickest in one.
+        count = self.trustees.blocks.map(lambda block: len(block.indices)).sum()
+        partitions = int(min(self.space.layout.count, 1 + count // _EDGES_PER_PARTITION))
+        return users.decode(caches.enter_context(page_rank(edges, users.size, partitions, settings)), "user")
 
     def shares(self, settings: InfluenceSettings, exponent: float) -> Matrix:
         """`weight`: each trustee's share of their truster's trust, by influence to the power `exponent`."""

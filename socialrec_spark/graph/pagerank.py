@@ -23,16 +23,18 @@ class InfluenceSettings(Settings):
 
 
 @contextmanager
-def page_rank(edges: DataFrame, size: int, settings: InfluenceSettings) -> Iterator[DataFrame]:
+def page_rank(edges: DataFrame, size: int, partitions: int, settings: InfluenceSettings) -> Iterator[DataFrame]:
     """`user` and `pagerank`, summing to 1, for the vertices from 1 to below `size`. Cached inside the `with`.
 
     `edges` holds distinct long `src` and `dst`, and `strength`.
     """
     spark = edges.sparkSession
     ensure_graphframes(spark)
-    vertices = spark.range(1, size, numPartitions=edges.rdd.getNumPartitions() or 1)
+    vertices = spark.range(1, size, numPartitions=partitions)
     with _freeing_new_caches(spark):
-        yield (by_pregel if settings.weightedTrust else by_graphx)(vertices, edges, settings).toDF("user", "pagerank")
+        yield (by_pregel if settings.weightedTrust else by_graphx)(vertices, edges.coalesce(partitions), settings).toDF(
+            "user", "pagerank"
+        )
 
 
 def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:

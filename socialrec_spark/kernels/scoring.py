@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from socialrec_spark.kernels.jit import helper, kernel
-from socialrec_spark.kernels.scratch import offer
+from socialrec_spark.kernels.jit import kernel
+from socialrec_spark.kernels.scratch import offer, seek
 from socialrec_spark.kernels.simd import lanes_for, load, padded, times, total
 from socialrec_spark.kernels.sparse import Rows, owners
 
@@ -58,15 +58,6 @@ def keep_highest(
             _scan(products, rows, tile_ids, excluded.indptr, excluded.indices, scores, found)
 
 
-@helper
-def _holds(indices: np.ndarray, low: int, end: int, key: int) -> bool:
-    high = end
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if indices[middle] < key else (low, middle)
-    return low < end and indices[low] == key
-
-
 @kernel
 def _scan(
     products: np.ndarray,
@@ -85,5 +76,7 @@ def _scan(
             for at in range(len(run)):  # no branch, so it is vectorised; most runs end here
                 hopeful |= run[at] >= floor
             for at in range(len(run) if hopeful else 0):
-                if run[at] >= best[0] and not _holds(excluded, indptr[row], indptr[row + 1], ids[start + at]):
-                    offer(best, keys, run[at], ids[start + at])
+                if run[at] >= best[0]:
+                    place = seek(excluded, indptr[row], indptr[row + 1], ids[start + at])
+                    if place == indptr[row + 1] or excluded[place] != ids[start + at]:
+                        offer(best, keys, run[at], ids[start + at])

@@ -1,4 +1,4 @@
-"""Working structures of one row at a time: a hash table of ids and a bounded heap."""
+"""Working structures of one row at a time: a hash table of ids, a binary search and a bounded heap."""
 
 import numpy as np
 
@@ -35,6 +35,15 @@ def locate(table: np.ndarray, mask: int, key: int) -> int:
     while table[slot, 0] != key and table[slot, 0] >= 0:
         slot = (slot + 1) & mask
     return slot
+
+
+@helper
+def seek(ordered: np.ndarray, low: int, high: int, key: int) -> int:
+    """The first position from `low` to `high` whose value is not below `key`."""
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] < key else (low, middle)
+    return low
 
 
 @helper

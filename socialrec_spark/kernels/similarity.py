@@ -3,7 +3,7 @@
 import numpy as np
 
 from socialrec_spark.kernels.jit import kernel
-from socialrec_spark.kernels.scratch import clear, locate, new_table, offer, reach
+from socialrec_spark.kernels.scratch import clear, locate, new_table, offer, reach, seek
 from socialrec_spark.kernels.sparse import Rows, owners, row_sums
 
 _DIGITS = 1e9  # similarities that differ only by rounding must tie
@@ -97,17 +97,17 @@ def pair_similarity(pairs: Rows, mine: Rows, theirs: Rows) -> np.ndarray:
     similarity = np.zeros(len(pairs.indices), np.float32)
     for row in range(len(pairs.indptr) - 1):
         for pair in range(pairs.indptr[row], pairs.indptr[row + 1]):
-            a, b = mine.indptr[row], theirs.indptr[pairs.indices[pair]]
-            a_end, b_end = mine.indptr[row + 1], theirs.indptr[pairs.indices[pair] + 1]
+            short, one, long, other = mine, row, theirs, np.int64(pairs.indices[pair])
+            if short.indptr[one + 1] - short.indptr[one] > long.indptr[other + 1] - long.indptr[other]:
+                short, one, long, other = long, other, short, one
+            at, end = long.indptr[other], long.indptr[other + 1]
             xy = xx = yy = 0.0
-            while a < a_end and b < b_end:
-                left, right = mine.indices[a], theirs.indices[b]
-                if left == right:
-                    xy += mine.values[a] * theirs.values[b]
-                    xx += mine.values[a] ** 2
-                    yy += theirs.values[b] ** 2
-                a += left <= right
-                b += right <= left
+            for entry in range(short.indptr[one], short.indptr[one + 1]):
+                at = seek(long.indices, at, end, short.indices[entry])
+                if at < end and long.indices[at] == short.indices[entry]:
+                    xy += short.values[entry] * long.values[at]
+                    xx += short.values[entry] ** 2
+                    yy += long.values[at] ** 2
             if xx * yy > 0:
                 similarity[pair] = xy / np.sqrt(xx * yy)
     return similarity

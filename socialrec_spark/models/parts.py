@@ -7,14 +7,14 @@ the classes and of their fields are part of the saved format.
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
 from pyspark.sql import DataFrame
 
 from socialrec_spark.blocks.frames import from_table, to_vectors
 from socialrec_spark.blocks.index import UNKNOWN, IdIndex
 from socialrec_spark.blocks.space import Space
+from socialrec_spark.blocks.spread import Layout
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.solvers.factors import Factors, Scale
 
@@ -47,16 +47,13 @@ def by_id(table: Table, index: IdIndex) -> DataFrame:
 
 
 def realign(part: T, old: Space, new: Space) -> T:
-    """The same vectors under another space's indexes. Ids that it lacks leave, and newcomers get the unknown id's."""
+    return map_tables(
+        part, lambda field, table: realign_table(table, index_of(old, field), index_of(new, field), new.layout)
+    )
 
-    def move(field: str, table: Table) -> Table:
-        target = index_of(new, field)
-        moved = target.encode(by_id(table, index_of(old, field)), "id", "row").where(f"row != {UNKNOWN}")
-        unknown: Any = table.own.map(
-            lambda rows, block: rows[:1] if block == 0 else None, table.layout.each(int)
-        ).collect()[0]
-        return Table(
-            to_vectors(moved, new.layout, target.size, table.width, np.array(unknown)), target.size, table.width
-        )
 
-    return map_tables(part, move)
+def realign_table(table: Table, old: IdIndex, new: IdIndex, layout: Layout) -> Table:
+    """The same vectors under another index. Ids that it lacks leave, and newcomers get the unknown id's vector."""
+    moved = new.encode(by_id(table, old), "id", "row").where(f"row != {UNKNOWN}")
+    unknown = table.own.map(lambda rows: rows[:1]).collect()[UNKNOWN]
+    return Table(to_vectors(moved, layout, new.size, table.width, unknown), new.size, table.width)

@@ -14,8 +14,8 @@ from socialrec_spark.blocks.matrix import Block, Columns, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.errors import InputError
 from socialrec_spark.models.parts import storable
-from socialrec_spark.models.training import Training
-from socialrec_spark.solvers.factors import Factors
+from socialrec_spark.models.training import Training, Validation
+from socialrec_spark.solvers.factors import Factors, rmse
 
 BASES = "mean", "user_only", "item_only", "model", "trust"
 
@@ -51,6 +51,11 @@ class MeanPredictor(Predictor):
     def predict(self, training: Training, settings: Any, pairs: Matrix) -> Blocks[Columns]:
         mean = training.scale.mean
         return pairs.blocks.map(lambda block: {"prediction": np.full(len(block.indices), mean)})
+
+
+def validation_error(validation: Validation, predictor: Predictor, settings: Any) -> float:
+    predicted = predictor.predict(validation.rest, settings, validation.held_out)
+    return rmse(validation.held_out, predicted.map(lambda columns: columns["prediction"]))
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from socialrec_spark.blocks.index import quoted
-from socialrec_spark.blocks.matrix import Matrix
-from socialrec_spark.blocks.space import Space, require_classic
+from socialrec_spark.blocks.index import UNKNOWN, quoted
+from socialrec_spark.blocks.matrix import Block, Matrix
+from socialrec_spark.blocks.space import LayoutSettings, Space, require_classic
 from socialrec_spark.data.inputs import Inputs, InputSettings, from_frames
 from socialrec_spark.graph.network import Keeper, Network
 from socialrec_spark.models.ml import require_columns
@@ -18,6 +19,14 @@ from socialrec_spark.models.preflight import preflight
 from socialrec_spark.models.settings import ModelSettings
 from socialrec_spark.models.training import Training
 from socialrec_spark.progress import stage
+
+REPEATED = "the ids of an earlier row"
+_FAULTS = (
+    "a null id",
+    "a rating that is null, infinite or not a number",
+    "a weight that is negative, null or infinite",
+    REPEATED,
+)
 
 
 @contextmanager
@@ -68,3 +77,24 @@ def prepare(inputs: Inputs, settings: ModelSettings, keep_influence: Keeper | No
 
 def pack_ratings(space: Space, ratings: DataFrame) -> Matrix:
     return space.pack(space.encode(ratings), "CAST(rating AS FLOAT) AS rating").store(now=False)
+
+
+def pack_as_given(ratings: DataFrame, settings: LayoutSettings) -> tuple[Training, dict[str, int]]:
+    """Pack `user`, `item` and further numeric columns without the shuffle that cleaning takes, and count the faults."""
+    require_classic(ratings.sparkSession)
+    space = Space.of(settings.layout(ratings.sparkSession, ratings.count()), ratings)
+    values = [f"try_cast({name} AS FLOAT) AS {name}" for name in ratings.columns[2:]]
+    matrix = space.pack(space.encode(ratings), *values).store(now=False)
+    counts = matrix.blocks.map(_count_faults).sum()
+    return Training(space, matrix), {fault: count for fault, count in zip(_FAULTS, counts, strict=True) if count}
+
+
+def _count_faults(block: Block) -> list[int]:
+    weights = block.values.get("weight", np.ones(0))
+    faulty = [
+        (block.row_ids == UNKNOWN) | (block.column_ids == UNKNOWN),
+        ~np.isfinite(block["rating"]),
+        ~(np.isfinite(weights) & (weights >= 0)),
+        block.repeats(),
+    ]
+    return [int(np.count_nonzero(flags)) for flags in faulty]

@@ -1,5 +1,6 @@
 """Each shared stage on its own, from DataFrames to a DataFrame. Keyword arguments are TrustWMF's settings."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -8,8 +9,9 @@ from pyspark.sql import functions as F
 from socialrec_spark.blocks.frames import from_table
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.graph.network import Network
+from socialrec_spark.models.ml import require_columns
 from socialrec_spark.models.params import ColumnSettings
-from socialrec_spark.models.preparing import cleaned, prepare
+from socialrec_spark.models.preparing import cleaned, pack_as_given, prepare
 from socialrec_spark.models.trust_wmf import TrustWMFSettings, pseudo_frame
 from socialrec_spark.neighbours.pearson import neighbours_frame
 
@@ -31,8 +33,11 @@ def influence(trust: DataFrame, ratings: DataFrame | None = None, **settings: An
 def pearson_neighbours(ratings: DataFrame, **settings: Any) -> DataFrame:
     """`user, neighbour, similarity, overlap`."""
     chosen = TrustWMFSettings.parse(settings)
-    with cleaned(ratings, None, ColumnSettings(), chosen) as inputs:
-        training = prepare(inputs, chosen)
+    require_columns(ratings, ["user", "item", "rating"])
+    training, faults = pack_as_given(ratings.select("user", "item", "rating"), chosen)
+    with ExitStack() as caches:
+        if faults:  # most tables need no cleaning, which would take longer than the search
+            training = prepare(caches.enter_context(cleaned(ratings, None, ColumnSettings(), chosen)), chosen)
         return neighbours_frame(training.space, training.neighbours(chosen))
 
 

@@ -6,17 +6,18 @@ from pyspark.ml import Estimator
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from socialrec_spark.blocks.frames import to_columns, to_frame
-from socialrec_spark.blocks.index import UNKNOWN, IdIndex, quoted
+from socialrec_spark.blocks.frames import to_frame
+from socialrec_spark.blocks.index import IdIndex, quoted
 from socialrec_spark.blocks.lifetime import release_unused
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix
-from socialrec_spark.blocks.space import LayoutSettings, Space, require_classic
+from socialrec_spark.blocks.space import LayoutSettings, require_classic
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.errors import InputError
 from socialrec_spark.kernels.sparse import Rows
 from socialrec_spark.models.factorisation import FactorSettings, SolverSettings, fit_factors, tune_factors
 from socialrec_spark.models.ml import FittedModel, Saved, nested, require_columns
 from socialrec_spark.models.parts import by_id
+from socialrec_spark.models.preparing import REPEATED, pack_as_given
 from socialrec_spark.models.training import Training
 from socialrec_spark.solvers.factors import Factors
 from socialrec_spark.solvers.top import Heaps, highest, ranked
@@ -96,8 +97,7 @@ class WeightedALSModel(FittedModel):
         ids = layout.ids(owners.size)
         if subset is not None:
             require_columns(subset, [owner])
-            wanted = owners.encode(subset.select(F.col(quoted(owner)).alias("id")), "id", "row").select("row")
-            ids = to_columns(wanted, layout).map(lambda mine: np.unique(mine["row"]))
+            ids = ids.map(lambda mine, wanted: mine[wanted], self.space.flags(owners, subset.select(quoted(owner))))
         vectors = ids.map(lambda chosen, rows: rows[chosen // step], own.own)
         # With a 1 in place of the owner's bias, the inner product takes in the other side's.
         queries = vectors.map(lambda rows: np.column_stack([np.ones(len(rows), np.float32), rows[:, 1:]]))
@@ -135,22 +135,8 @@ class WeightedALS(Saved, Estimator):
             names["weight"] = self.settings.weightCol
         require_columns(dataset, list(names.values()))
         ratings = dataset.select(*(F.col(quoted(given)).alias(role) for role, given in names.items()))
-        space = Space.of(self.settings.layout(dataset.sparkSession, ratings.count()), ratings)
-        matrix = space.pack(space.encode(ratings), *(f"try_cast({role} AS FLOAT) AS {role}" for role in [*names][2:]))
-        matrix = matrix.store(now=False)
-        for fault, count in zip(_FAULTS, matrix.blocks.map(_count_faults).sum(), strict=True):
-            if count:
+        training, faults = pack_as_given(ratings, self.settings)
+        for fault, count in faults.items():
+            if fault != REPEATED:  # as in MLlib, each row is an observation
                 raise InputError(f"{count:,} rows have {fault}.")
-        return Training(space, matrix)
-
-
-_FAULTS = "a null id", "a rating that is null, infinite or not a number", "a weight that is negative, null or infinite"
-
-
-def _count_faults(block: Block) -> list[int]:
-    weights = block.values.get("weight", np.ones(0))
-    return [
-        np.count_nonzero((block.row_ids == UNKNOWN) | (block.column_ids == UNKNOWN)),
-        np.count_nonzero(~np.isfinite(block["rating"])),
-        np.count_nonzero(~(np.isfinite(weights) & (weights >= 0))),
-    ]
+        return training

@@ -13,7 +13,7 @@ from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.errors import InputError
 from socialrec_spark.kernels.hashing import uniform
-from socialrec_spark.kernels.similarity import deviations, most_similar
+from socialrec_spark.kernels.similarity import deviations, most_similar, pair_similarity
 from socialrec_spark.kernels.sparse import Rows, lowest_per_row
 from socialrec_spark.progress import note, step
 from socialrec_spark.settings import Seeded
@@ -96,6 +96,16 @@ def find_neighbours(ratings: Matrix, settings: NeighbourSettings) -> Matrix:
         return dict(zip(("row", "column", "similarity", "overlap"), found, strict=True))
 
     return Matrix.pack(mine.blocks.map(search, ratings.fetch_rows(raters)), (ratings.shape[0],) * 2)
+
+
+def similarity_along(links: Matrix, ratings: Matrix) -> Blocks[np.ndarray]:
+    """The Pearson similarity of the two ends of each link between users, with no thresholds."""
+    rows = centred(ratings).blocks.map(lambda block: block.rows(block["deviation"]))
+    return links.blocks.map(
+        lambda block, mine, theirs: pair_similarity(block.links(block.indices), mine, theirs),
+        rows,
+        links.fetch_rows(rows),
+    )
 
 
 def neighbours_frame(space: Space, neighbours: Matrix) -> DataFrame:

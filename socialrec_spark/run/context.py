@@ -36,3 +36,7 @@ class Run:
         """Write a table of the result, unless an earlier attempt did, and read it back."""
         self.outcome.tables[name] = self.output.table(name, compute)
         return self.outcome.tables[name]
+
+    def publish_small(self, name: str, table: pd.DataFrame, schema: str) -> None:
+        rows = table.astype(object).to_numpy().tolist()
+        self.publish(name, lambda: self.spark.createDataFrame(self.spark.sparkContext.parallelize(rows, 1), schema))

@@ -97,10 +97,7 @@ def _work(run: Run) -> Outcome:
     JOBS[run.request.job].work(run)
     outcome = run.outcome
     if outcome.metrics is not None:
-        rows = outcome.metrics.to_numpy().tolist()
-        run.output.table(
-            "metrics", lambda: run.spark.createDataFrame(run.spark.sparkContext.parallelize(rows, 1), ratings.SCHEMA)
-        )
+        run.publish_small("metrics", outcome.metrics, ratings.SCHEMA)
     return outcome
 
 

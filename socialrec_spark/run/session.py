@@ -14,9 +14,6 @@ _BYTES_PER_PARTITION = 16 << 20  # of input files, which are often compressed
 _ON_ONE_MACHINE = {
     "spark.driver.host": "127.0.0.1",
     "spark.shuffle.compress": "false",  # nothing crosses a network
-    # Over TCP each task waits 40 ms for an acknowledgement. A socket's path may hold only about 100 bytes.
-    "spark.python.unix.domain.socket.enabled": str(os.name == "posix").lower(),
-    "spark.python.unix.domain.socket.dir": "/tmp",
 }
 
 
