@@ -52,9 +52,9 @@ def job(bench: Bench) -> None:
 
 
 def scale(bench: Bench) -> None:
-    """A user has 20 ratings and 10 trustees, and an item 200 raters."""
+    """A user has 20 ratings and 10 trustees, and an item 200 raters. A little more is asked for, since repeats are dropped."""
     size = bench.ratings
-    _watch(bench, _prepared(bench, Sample(size // 20, size // 200, size * 50 // 49, size // 2, seed=2)))
+    _watch(bench, _prepared(bench, Sample(size // 20, size // 200, size * 50 // 49, size * 57 // 100, seed=2)))
 
 
 def skew(bench: Bench) -> None:

@@ -7,10 +7,13 @@ from typing import Any
 _EXPORTS = {
     "models.weighted_als": ("WeightedALS", "WeightedALSModel"),
     "models.trust_wmf": ("TrustWMF", "TrustWMFModel"),
+    "models.influence_mf": ("InfluenceMF", "InfluenceMFModel"),
+    "models.blend.estimator": ("Blend", "BlendModel"),
     "models.kgr.estimator": ("KGR", "KGRModel"),
     "models.stages": ("influence", "pearson_neighbours", "trust_group_ratings", "pseudo_ratings"),
     "data.sample": ("Sample",),
     "run.session": ("start_session",),
+    "run.exploring": ("open_run",),
     "errors": ("InputError",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

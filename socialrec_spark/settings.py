@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from socialrec_spark.errors import InputError
 
+SearchSpace = dict[str, tuple[float, float] | list[Any]]
+"""For each setting a range, which is searched on a log scale unless it starts at 0, or a list of choices."""
+
 
 class Settings(BaseModel):
     """Fields are named in camelCase, as in MLlib, and are described by the docstring below each."""

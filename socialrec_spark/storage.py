@@ -43,6 +43,10 @@ def storage_failure(error: BaseException) -> StorageError | None:
     return None
 
 
+def glob_escape(path: str) -> str:
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
+
+
 class Location:
     """A file or folder, reached through the JVM with the session's Hadoop settings. `str` gives its full URI."""
 
@@ -92,7 +96,7 @@ class Location:
     @property
     def pattern(self) -> str:
         """The URI for Spark's readers, which take every path for a glob."""
-        return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", self._uri)
+        return glob_escape(self._uri)
 
     def exists(self) -> bool:
         with self._trying("look for"):

@@ -2,9 +2,13 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 from pyspark.sql import SparkSession
+from support import Data
+
+from socialrec_spark import Sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -20,6 +24,7 @@ def spark(tmp_path_factory):
         .config("spark.driver.memory", "2g")
         .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m")
         .config("spark.sql.shuffle.partitions", 2)
+        .config("spark.sql.adaptive.enabled", False)
         .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
         .config("spark.ui.enabled", False)
         .config("spark.ui.showConsoleProgress", False)
@@ -37,3 +42,12 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent; name their folder in SOCIALREC_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def sample(spark):
+    """Small generated ratings and trust, with a fifth of the ratings held out."""
+    ratings, trust = (table.toPandas() for table in Sample(400, 200, 10_000, 3_000, seed=7).tables(spark))
+    held = np.random.default_rng(0).random(len(ratings)) < 0.2
+    held |= ratings.user % 40 == 3  # these users are known only through trust
+    return Data(spark, ratings[~held].drop(columns="time"), ratings[held].drop(columns="time"), trust)

@@ -77,6 +77,11 @@ class Block:
         """The rows with ids for indices. Values default to ones."""
         return Rows(self.indptr, self.column_ids, np.ones(len(self.indices), np.float32) if values is None else values)
 
+    def has(self, other: "Block") -> np.ndarray:
+        """Flags the entries of `other` that this block has too."""
+        mine, theirs = (block.row_ids.astype(np.int64) << 32 | block.column_ids for block in (self, other))
+        return np.append(mine, -1)[np.searchsorted(mine, theirs)] == theirs
+
     def holding(self, **values: np.ndarray) -> "Block":
         """The same entries with these values instead."""
         return replace(self, values=values)
@@ -125,6 +130,10 @@ class Matrix:
 
     def store(self, now: bool = True, sweep: bool = False) -> "Matrix":
         return Matrix(self.blocks.store(now, sweep), self.shape)
+
+    def rows_of(self, flags: Blocks[np.ndarray]) -> "Matrix":
+        """With the rows that are not flagged left empty."""
+        return self.map(lambda block, wanted: block.keep(block.of_rows(wanted)), flags)
 
     def transpose(self) -> "Matrix":
         flipped = self.blocks.map(lambda block: {"row": block.column_ids, "column": block.row_ids, **block.values})

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import DataType
 
 from socialrec_spark.blocks.frames import to_columns, to_frame, to_matrix
 from socialrec_spark.blocks.index import IdIndex
@@ -67,6 +68,10 @@ class Space:
     @property
     def shape(self) -> tuple[int, int]:
         return self.users.size, self.items.size
+
+    @property
+    def id_types(self) -> dict[str, DataType]:
+        return {"user": self.users.type, "item": self.items.type}
 
     def encode(self, frame: DataFrame, user: str = "user", item: str = "item") -> DataFrame:
         """Add the indexes of the user and the item as `_row` and `_column`."""

@@ -33,6 +33,14 @@ class Table:
             lambda whole, block: np.ascontiguousarray(whole[block::step]), self.layout.each(int)
         )
 
+    def where(self, flags: Blocks[np.ndarray], other: "Table") -> "Table":
+        """With the flagged rows taken from `other`."""
+        return Table(
+            flags.map(lambda chosen, new, old: np.where(chosen[:, None], new, old), other.own, self.own),
+            self.size,
+            self.width,
+        )
+
     def column_mean(self, column: int) -> float:
         if self._whole is None:
             return float(self._stored.map(lambda rows: rows[:, column].sum(dtype=np.float64)).sum() / self.size)
@@ -65,3 +73,7 @@ class Table:
     @cached_property
     def _everything(self) -> Blocks[np.ndarray]:
         return self.layout.share(self._whole)
+
+
+def row_counts(matrix: Matrix) -> Table:
+    return Table(matrix.blocks.map(lambda block: block.counts[:, None].astype(np.float32)), matrix.shape[0], 1)

@@ -15,7 +15,7 @@ _GENRES = 20
 
 @dataclass(frozen=True)
 class Sample:
-    """The counts of ratings and edges are met to within a few per cent."""
+    """Repeats are dropped, so there may be a tenth fewer ratings or edges than asked for."""
 
     users: int = 2_000
     items: int = 1_500

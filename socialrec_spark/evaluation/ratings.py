@@ -13,7 +13,7 @@ from socialrec_spark.models.training import Training
 COLUMNS = ["model", "fold", "segment", "metric", "value", "rows"]
 SCHEMA = "model string, fold int, segment string, metric string, value double, rows long"
 COLD_BELOW = 5  # training ratings
-_ACTIVITY_BANDS = {
+ACTIVITY_BANDS = {
     "users_0": 0,
     "users_1_to_4": 1,
     "users_5_to_19": COLD_BELOW,
@@ -31,7 +31,7 @@ def score(training: Training, rows: DataFrame, main: Trained, others: Mapping[st
 
 def rating_metrics(scored: DataFrame, models: Mapping[str, str]) -> pd.DataFrame:
     """MAE, RMSE and R² by fold and segment. `models` gives each model's column in `scored`."""
-    band = sum((F.col("_user_ratings") >= least).cast("int") for least in _ACTIVITY_BANDS.values()) - 1
+    band = sum((F.col("_user_ratings") >= least).cast("int") for least in ACTIVITY_BANDS.values()) - 1
     sums = [F.count("*").alias("rows"), F.avg("rating").alias("centre"), F.var_pop("rating").alias("variance")]
     for model, column in models.items():
         error = F.col(column) - F.col("rating")
@@ -45,7 +45,7 @@ def rating_metrics(scored: DataFrame, models: Mapping[str, str]) -> pd.DataFrame
     grouped = scored.groupBy(*keys).agg(*sums)
     cells = pd.DataFrame(grouped.collect(), columns=grouped.columns)
     segments = {"all": cells.band >= 0, "cold_users": cells.band <= 1, "cold_items": cells.cold_item}
-    segments |= {name: cells.band == number for number, name in enumerate(_ACTIVITY_BANDS)}
+    segments |= {name: cells.band == number for number, name in enumerate(ACTIVITY_BANDS)}
     rows = []
     for segment, chosen in segments.items():
         for fold, part in cells.loc[chosen].groupby("fold"):

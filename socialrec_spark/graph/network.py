@@ -9,9 +9,10 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from socialrec_spark.blocks.frames import to_frame, to_table
-from socialrec_spark.blocks.matrix import Block, Matrix
+from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.blocks.space import Space
-from socialrec_spark.blocks.table import Table
+from socialrec_spark.blocks.table import Table, row_counts
+from socialrec_spark.graph.hops import friends_of_friends
 from socialrec_spark.graph.pagerank import InfluenceSettings, page_rank
 from socialrec_spark.progress import stage
 
@@ -35,6 +36,24 @@ class Network:
     @cached_property
     def trusters(self) -> Matrix:
         return self.trustees.transpose().store(now=False)
+
+    @cached_property
+    def friends(self) -> Matrix:
+        """Edges in either direction, so a mutual pair stands twice."""
+
+        def join(*blocks: Block) -> Columns:
+            return concatenate([block.entries() for block in blocks])
+
+        return Matrix.pack(self.trustees.blocks.map(join, self.trusters.blocks), self.trustees.shape).store(now=False)
+
+    @cached_property
+    def degrees(self) -> Table:
+        """Edges from and to each user."""
+        return row_counts(self.friends)
+
+    @cached_property
+    def two_hops(self) -> Matrix:
+        return friends_of_friends(self.friends, self.degrees).store(sweep=True)
 
     def influence(self, settings: InfluenceSettings) -> Table:
         settings = InfluenceSettings.within(settings)

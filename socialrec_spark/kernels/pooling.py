@@ -19,6 +19,9 @@ class Pooled(NamedTuple):
     weight: np.ndarray
     total: np.ndarray
 
+    def rows(self) -> Rows:
+        return Rows(self.indptr, self.items, self.items)
+
     def means(self) -> np.ndarray:
         """The weighted mean rating, or NaN without one."""
         return np.divide(self.total, self.weight, out=np.full_like(self.total, np.nan), where=self.weight > 0)

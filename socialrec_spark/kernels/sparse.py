@@ -81,5 +81,5 @@ def lowest_per_row(rows: Rows, priority: np.ndarray, limit: int) -> Rows:
     wanted = np.ones(len(priority), bool)
     for row in np.flatnonzero(np.diff(rows.indptr) > limit):
         start, end = rows.indptr[row : row + 2]
-        wanted[start + np.argpartition(priority[start:end], limit)[limit:]] = False
+        wanted[start + np.argsort(priority[start:end], kind="stable")[limit:]] = False
     return rows.keep(wanted)

@@ -9,12 +9,11 @@ import numpy as np
 from pydantic import Field
 
 from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.blocks.table import Table
 from socialrec_spark.errors import InputError
 from socialrec_spark.models.penalties import estimate_penalties
 from socialrec_spark.models.training import Training, Validation
 from socialrec_spark.progress import note, stage, step
-from socialrec_spark.settings import Seeded
+from socialrec_spark.settings import SearchSpace, Seeded
 from socialrec_spark.solvers.als import Als, Prior
 from socialrec_spark.solvers.factors import Factors, Penalties, Ratings, Scale, rmse
 from socialrec_spark.solvers.stopping import Trial, converge, run_for
@@ -62,6 +61,12 @@ class FactorSettings(SolverSettings):
 
     def als(self, training: Training) -> Als:
         return Als(self.scale(training), self.penalties(), self.rank, self.cgSteps, self.seed, 1, self.learnOffsets)
+
+    def search_space(self) -> SearchSpace:
+        names = "userBiasPenalty", "itemBiasPenalty", "factorPenalty"
+        return {name: (value / 3, value * 3) for name in names if (value := getattr(self, name))} | {
+            "rank": [5, 10, 20, 40]
+        }
 
     def validation(self, training: Training) -> Validation | None:
         return training.validation(self.validationShare, self.seed)
@@ -145,5 +150,4 @@ def fold_in(
     """Solve the flagged users exactly against the model's items, which stay as they are."""
     als, old = replace(als, scale=factors.scale, steps=2 * factors.users.width), factors.users
     solved = als.solve_users(ratings, old, factors.items, prior)
-    users = changed.map(lambda flags, new, kept: np.where(flags[:, None], new, kept), solved.own, old.own)
-    return replace(factors, users=Table(users, old.size, old.width))
+    return replace(factors, users=old.where(changed, solved))

@@ -25,6 +25,7 @@ from socialrec_spark.models.training import Training
 from socialrec_spark.neighbours.borrowing import channelled
 from socialrec_spark.neighbours.pearson import similarity_along
 from socialrec_spark.progress import note, stage, step
+from socialrec_spark.settings import SearchSpace
 from socialrec_spark.solvers.als import Prior
 from socialrec_spark.solvers.factors import Factors, rmse
 from socialrec_spark.solvers.stopping import converge, run_for
@@ -109,6 +110,12 @@ class InfluenceMF(Recommender):
             with stage("Factorisation"):
                 return SocialPredictor(_pulled(training, settings, plain))
         raise InputError(f"The model to start from is not of the form {settings.form!r}.")
+
+    @classmethod
+    def search_space(cls, settings: InfluenceMFSettings) -> SearchSpace:
+        if settings.form == "paper":
+            return {"userPenalty": (1e-4, 0.1), "itemPenalty": (1e-4, 0.1), "socialWeight": (1e-4, 1)}
+        return settings.search_space() | {"socialWeight": (0.2, 1), "trusterWeight": (0, 2)}
 
     @classmethod
     def without_trust(cls, settings: InfluenceMFSettings) -> InfluenceMFSettings:

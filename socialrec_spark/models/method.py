@@ -8,7 +8,6 @@ from pyspark.ml import Estimator
 from pyspark.sql import DataFrame, SparkSession
 
 from socialrec_spark.blocks.lifetime import release_unused
-from socialrec_spark.data.inputs import Inputs
 from socialrec_spark.errors import InputError
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.models.ml import Saved
@@ -17,6 +16,7 @@ from socialrec_spark.models.predictor import Predictor
 from socialrec_spark.models.preparing import cleaned, prepare
 from socialrec_spark.models.settings import ModelSettings
 from socialrec_spark.models.training import Training
+from socialrec_spark.settings import SearchSpace
 from socialrec_spark.storage import Location
 
 
@@ -25,6 +25,7 @@ class Recommender(Saved, Estimator):
 
     name: ClassVar[str]
     model_type: ClassVar[type[RecommenderModel]]
+    uses_influence: ClassVar[bool] = True
     _trust: DataFrame | None = None
     _groups: DataFrame | None = None
     _start: RecommenderModel | None = None
@@ -43,6 +44,11 @@ class Recommender(Saved, Estimator):
     @abstractmethod
     def without_trust(cls, settings: Any) -> Any:
         """The settings of the twin that shows what trust adds."""
+
+    @classmethod
+    def search_space(cls, settings: Any) -> SearchSpace:
+        """What Optuna may try, around the settled `settings`."""
+        return {}
 
     @classmethod
     def tables(cls, training: Training, settings: Any) -> dict[str, Callable[[], DataFrame]]:
@@ -81,15 +87,12 @@ class Recommender(Saved, Estimator):
 
     def _fit(self, dataset: DataFrame) -> RecommenderModel:
         with cleaned(dataset, self._trust, self.columns, self.settings, self._groups) as inputs:
-            training = self._prepare(inputs)
+            training = prepare(inputs, self.settings)
             settings = self.settle(training, self.settings, self._start)
             model = self.fitted(training, settings, self._start).setParams(**dict(self.columns))
         del training
         release_unused()
         return model
-
-    def _prepare(self, inputs: Inputs) -> Training:
-        return prepare(inputs, self.settings)
 
     def _save_data(self, folder: Location) -> None:
         for name, frame in (("trust", self._trust), ("groups", self._groups)):

@@ -13,6 +13,7 @@ from socialrec_spark.blocks.frames import to_frame
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.errors import InputError
+from socialrec_spark.models.factorisation import fit_biases
 from socialrec_spark.models.parts import storable
 from socialrec_spark.models.training import Training, Validation
 from socialrec_spark.solvers.factors import Factors, rmse
@@ -30,6 +31,10 @@ class Predictor(ABC):
         """`prediction` and the `extras`, for each entry of `pairs`. An optional flag `informed` marks the pairs
         whose user was placed by their links."""
 
+    def screen(self, training: Training) -> Factors:
+        """A model quick enough to judge every candidate for a list."""
+        return fit_biases(training)
+
     def fold_in(self, training: Training, settings: Any, changed: Blocks[np.ndarray]) -> "Predictor":
         """Update the users whom `changed` flags from `training`, which holds their new ratings and edges."""
         raise InputError("This kind of model cannot take in new ratings. Train it again.")
@@ -39,6 +44,9 @@ class Predictor(ABC):
 @dataclass(frozen=True)
 class FactorPredictor(Predictor):
     factors: Factors
+
+    def screen(self, training: Training) -> Factors:
+        return self.factors
 
     def predict(self, training: Training, settings: Any, pairs: Matrix) -> Blocks[Columns]:
         def label(block: Block, predicted: np.ndarray, users: np.ndarray) -> Columns:

@@ -47,7 +47,10 @@ def preflight(inputs: Inputs, space: Space, settings: ModelSettings) -> Prefligh
             f"Up to {borrowed:,} borrowed ratings are too many for {cores} cores. "
             "Set maxPseudoRatings (for KGR, maxGroupSize) to a small number such as 20."
         )
-    entries, width = ratings + max(borrowed, edges), getattr(settings, "rank", 0) + 1
+    entries, width = (
+        ratings + max(borrowed, edges, users * min(items, settings.candidates_per_user())),
+        getattr(settings, "rank", 0) + 1,
+    )
 
     def megabytes(blocks: int) -> int:
         vectors = (users + items) / blocks + min(max(users, items), entries / blocks)

@@ -1,12 +1,13 @@
 """From cleaned inputs to packed training data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import DataType
 
 from socialrec_spark.blocks.index import UNKNOWN, quoted
 from socialrec_spark.blocks.matrix import Block, Matrix
@@ -36,6 +37,7 @@ def cleaned(
     names: ColumnSettings,
     settings: ModelSettings,
     groups: DataFrame | None = None,
+    like: Mapping[str, DataType] | None = None,
 ) -> Iterator[Inputs]:
     """DataFrames, validated and cleaned as a job's files are."""
     for frame in (ratings, trust):
@@ -49,7 +51,7 @@ def cleaned(
         if "time" in ratings.columns:
             roles["time"] = "time"
         ratings = ratings.select(*(F.col(quoted(given)).alias(role) for role, given in roles.items()))
-    inputs = from_frames(ratings, trust, InputSettings.within(settings), groups)
+    inputs = from_frames(ratings, trust, InputSettings.within(settings), groups, like)
     try:
         yield inputs
     finally:

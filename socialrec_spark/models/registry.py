@@ -3,14 +3,16 @@
 from pyspark.sql import SparkSession
 
 from socialrec_spark.errors import InputError
+from socialrec_spark.models.blend.estimator import Blend
 from socialrec_spark.models.fitted import RecommenderModel
+from socialrec_spark.models.influence_mf import InfluenceMF
 from socialrec_spark.models.kgr.estimator import KGR
 from socialrec_spark.models.method import Recommender
 from socialrec_spark.models.ml import saved_metadata
 from socialrec_spark.models.trust_wmf import TrustWMF
 from socialrec_spark.storage import Location
 
-METHODS: dict[str, type[Recommender]] = {method.name: method for method in (TrustWMF, KGR)}
+METHODS: dict[str, type[Recommender]] = {method.name: method for method in (TrustWMF, InfluenceMF, KGR, Blend)}
 
 
 def load_model(spark: SparkSession, folder: Location) -> RecommenderModel:

@@ -5,10 +5,10 @@ from pydantic import Field
 from socialrec_spark.blocks.space import LayoutSettings
 from socialrec_spark.data.sources import CleaningSettings
 from socialrec_spark.graph.pagerank import InfluenceSettings
-from socialrec_spark.neighbours.borrowing import LendingSettings
+from socialrec_spark.models.lists.settings import ListSettings
 
 
-class ModelSettings(LendingSettings, InfluenceSettings, LayoutSettings, CleaningSettings):
+class ModelSettings(ListSettings, InfluenceSettings, LayoutSettings, CleaningSettings):
     taskMegabytes: int = Field(3072, ge=1)
     """The memory that one Python task may need. Blocks are made small enough to fit it."""
     warmIter: int = Field(3, ge=1)

@@ -11,11 +11,12 @@ import numpy as np
 from socialrec_spark.blocks.matrix import Block, Matrix
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.blocks.table import Table
+from socialrec_spark.blocks.table import Table, row_counts
 from socialrec_spark.errors import InputError
 from socialrec_spark.graph.network import Network
 from socialrec_spark.kernels.hashing import uniform
-from socialrec_spark.neighbours.pearson import NeighbourSettings, find_neighbours
+from socialrec_spark.neighbours.overlap import co_pickers
+from socialrec_spark.neighbours.pearson import NeighbourSettings, PairSettings, find_neighbours
 from socialrec_spark.progress import stage
 from socialrec_spark.solvers.factors import Ratings, Scale
 
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 _MOST_HELD_OUT = 2_000_000
 _LEAST_HELD_OUT = 50  # fewer rows would choose by chance
+_SIMILAR_ITEMS = 30
 _SLICE_STREAM = 0x51CE
 
 
@@ -80,8 +82,7 @@ class Training:
 
     @cached_property
     def item_counts(self) -> Table:
-        counts = self.ratings.by_item.blocks.map(lambda block: block.counts[:, None].astype(np.float32))
-        return Table(counts, self.space.items.size, 1)
+        return row_counts(self.ratings.by_item)
 
     @property
     def user_counts(self) -> Blocks[np.ndarray]:
@@ -110,12 +111,14 @@ class Training:
             return None
         return self.once(("validation", share, seed), lambda: self.slice(0, share, seed))
 
-    def slice(self, low: float, high: float, seed: int) -> Validation:
-        """Hold out the ratings whose seeded draw lies from `low` to below `high`."""
+    def slice(self, low: float, high: float, seed: int, whole_users: float = 0) -> Validation:
+        """Hold out the ratings whose seeded draw lies from `low` to below `high`, and all those of a share of users."""
 
         def held(block: Block) -> np.ndarray:
             drawn = uniform(seed ^ _SLICE_STREAM, block.row_ids, block.column_ids)
-            return (low <= drawn) & (drawn < high)
+            return (low <= drawn) & (drawn < high) | block.of_rows(
+                uniform(seed ^ _SLICE_STREAM, block.ids) < whole_users
+            )
 
         rest = self.part(self.by_user.map(lambda block: block.keep(~held(block))))
         return Validation(rest, self.by_user.map(lambda block: block.keep(held(block))).store(now=False))
@@ -126,6 +129,28 @@ class Training:
                 return find_neighbours(self.by_user, settings).store(sweep=True)
 
         return self.once(("neighbours", NeighbourSettings.within(settings)), compute)
+
+    def similar_users(self, settings: PairSettings, limit: int) -> Matrix:
+        """Those who picked the same items."""
+
+        def compute() -> Matrix:
+            with stage("Similar users and items"):
+                return co_pickers(
+                    self.by_user, self.ratings.by_item, row_counts(self.by_user), limit, settings, "user"
+                ).store(sweep=True)
+
+        return self.once(("similar users", limit, PairSettings.within(settings)), compute)
+
+    def similar_items(self, settings: PairSettings) -> Matrix:
+        """Those that the same users picked."""
+
+        def compute() -> Matrix:
+            with stage("Similar users and items"):
+                return co_pickers(
+                    self.ratings.by_item, self.by_user, self.item_counts, _SIMILAR_ITEMS, settings, "item"
+                ).store(sweep=True)
+
+        return self.once(("similar items", PairSettings.within(settings)), compute)
 
     def bare(self) -> "Training":
         """The same rows without the stages, whose caches can then go."""

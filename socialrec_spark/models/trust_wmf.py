@@ -21,6 +21,7 @@ from socialrec_spark.models.training import Training, Validation
 from socialrec_spark.neighbours import pseudo
 from socialrec_spark.neighbours.pearson import neighbours_frame
 from socialrec_spark.progress import note, stage, step
+from socialrec_spark.settings import SearchSpace
 from socialrec_spark.solvers.als import Als
 from socialrec_spark.solvers.factors import Factors, Penalties, Ratings
 from socialrec_spark.solvers.sgd import Sgd
@@ -116,6 +117,11 @@ class TrustWMF(Recommender):
     @classmethod
     def without_trust(cls, settings: TrustWMFSettings) -> TrustWMFSettings:
         return settings.but(trustWeight=0.0)
+
+    @classmethod
+    def search_space(cls, settings: TrustWMFSettings) -> SearchSpace:
+        steps: SearchSpace = {"realStep": (0.002, 0.03)} if settings.solver == "sgd" else {}
+        return settings.search_space() | steps | {"pseudoStrength": (0.1, 5)}
 
     @classmethod
     def tables(cls, training: Training, settings: TrustWMFSettings) -> dict[str, Callable[[], DataFrame]]:

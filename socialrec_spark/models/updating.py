@@ -20,7 +20,7 @@ from socialrec_spark.models.training import Training
 
 def merged(old: Training, new: Inputs, settings: ModelSettings) -> tuple[Training, Blocks[np.ndarray]]:
     """All rows, in which a new rating replaces an old one and counts add up; and a flag for each changed user."""
-    space, types = old.space, {"user": old.space.users.type, "item": old.space.items.type}
+    space, types = old.space, old.space.id_types
     if new.ratings is not None:
         types = {role: new.ratings.schema[role].dataType for role in types}
     elif new.trust is not None:

@@ -64,9 +64,9 @@ def pair_work(item_counts: Blocks[np.ndarray], settings: PairSettings) -> PairWo
     return PairWork(work(np.inf), budget, kept, int(items[raters > kept].sum()))
 
 
-def sampled_raters(by_item: Matrix, value: str, settings: PairSettings) -> Blocks[Rows]:
+def sampled_raters(by_item: Matrix, value: str, settings: PairSettings, search: str) -> Blocks[Rows]:
     work, seed = pair_work(by_item.blocks.map(lambda block: block.counts), settings), settings.seed
-    note("pairs", vars(work))
+    note(f"{search}_pairs", vars(work))
     if work.raters_kept:
         step(
             "%s pairs exceed the budget of %s: %s hot items keep %s raters each, so neighbours are approximate",
@@ -88,7 +88,7 @@ def centred(ratings: Matrix) -> Matrix:
 def find_neighbours(ratings: Matrix, settings: NeighbourSettings) -> Matrix:
     """Users by users, holding `similarity` and `overlap`."""
     mine = centred(ratings)
-    raters = sampled_raters(mine.transpose(), "deviation", settings)
+    raters = sampled_raters(mine.transpose(), "deviation", settings, "pearson")
     limits = settings.neighbours, settings.minOverlap, settings.minSimilarity
 
     def search(block: Block, theirs: Rows) -> Columns:

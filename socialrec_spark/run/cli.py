@@ -91,5 +91,5 @@ def _request(options: argparse.Namespace) -> Request:
             remember_secrets(table)
     output = options.output or ("output" if options.run_id else f"output/{options.job}-{datetime.now():%Y%m%d-%H%M%S}")
     sources = Sources(**{field.name: given.get(field.name) for field in fields(Sources)})
-    flags = options.run_id, options.overwrite, options.check, given.get("model")
+    flags = options.run_id, options.overwrite, options.check, given.get("model"), JOBS[options.job].borrowed
     return Request(options.job, sources, JOBS[options.job].groups, values, output, *flags)

@@ -17,6 +17,7 @@ from socialrec_spark.errors import InputError
 from socialrec_spark.evaluation import bootstrap, ratings
 from socialrec_spark.evaluation.folds import Fold, SplitSettings, folds
 from socialrec_spark.evaluation.mllib import fit_mllib
+from socialrec_spark.evaluation.tuning import TuningSettings, tune
 from socialrec_spark.models.factorisation import SolverSettings, fit_biases
 from socialrec_spark.models.predictor import FactorPredictor, MeanPredictor, Trained
 from socialrec_spark.models.preparing import prepare
@@ -46,7 +47,7 @@ class CompareSettings(Settings):
     """Also run each of our models, though not their presets, without trust."""
     ablations: bool = False
     """Also run Trust-WMF with trust alone and with no pseudo-ratings, and equal weights in place of PageRank."""
-    sweep: dict[str, list[Any]] = {}
+    sweep: dict[str, list[Any]] = Field({})
     """Also run every combination of these values, as in `--set sweep.trustWeight=[0.1,0.2]`."""
 
 
@@ -66,6 +67,7 @@ def contenders(request: Request) -> Iterator[Contender]:
     }
     names = [name.strip() for name in asked.models.split(",")] if isinstance(asked.models, str) else asked.models
     swept: set[str] = set()
+    trials = request.settings(TuningSettings).trials
     for name in dict.fromkeys(names):
         if name in baselines:
             yield Contender(name, baselines[name])
@@ -76,7 +78,9 @@ def contenders(request: Request) -> Iterator[Contender]:
         values = ({} if name in METHODS else read_config(name)) | request.values
         variants = {name: values}
         if asked.twins and name in METHODS:
-            variants[f"{name}_no_trust"] = dict(method.without_trust(method.settings_type.among(values)))
+            variants[f"{name}_no_trust"] = method.without_trust(method.settings_type.among(values)).model_dump(
+                exclude_unset=True
+            )
         if asked.ablations:
             variants |= {
                 f"{name}_{label}": values | changes for label, changes in _ABLATIONS.get(method.name, {}).items()
@@ -89,14 +93,16 @@ def contenders(request: Request) -> Iterator[Contender]:
             variants[" ".join([name, *(f"{key}={value}" for key, value in combination)])] = values | dict(combination)
         for label, variant in variants.items():
             settings: Any = method.settings_type.among(variant)
-            yield Contender(label, partial(_fit, method, settings), settings)
+            yield Contender(label, partial(_fit, method, settings, set(variant), trials), settings)
     if unused := set(asked.sweep) - swept:
         refuse_unknown(unused, {key for method in METHODS.values() for key in method.settings_type.model_fields})
         raise InputError(f"None of the compared models has the swept setting {unused.pop()!r}.")
 
 
-def _fit(method: Any, settings: ModelSettings, training: Training) -> Trained:
+def _fit(method: Any, settings: ModelSettings, fixed: set[str], trials: int, training: Training) -> Trained:
     settled = method.settle(training, settings)
+    if trials:
+        settled, _ = tune(method, training, settled, fixed, trials)
     return Trained(method.train(training, settled), settled)
 
 
@@ -111,7 +117,7 @@ def compare(run: Run) -> None:
             float("inf") if settings.borrowed_per_user() is None else settings.borrowed_per_user() or 0
         ),
     )
-    everything = prepare(run.inputs, hungriest)
+    everything = prepare(run.inputs, hungriest.but(top=0))
     scored = union(
         [
             run.output.table(f"scored-{fold.number}", partial(_score, fold, field), publish=False)

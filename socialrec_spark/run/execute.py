@@ -9,11 +9,13 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
+import pandas as pd
 from pyspark.sql import SparkSession
 
 from socialrec_spark.data.files import input_bytes
 from socialrec_spark.data.inputs import Inputs, fingerprint, from_frames, input_paths, load_inputs
 from socialrec_spark.data.sample import Sample
+from socialrec_spark.data.sources import CleaningSettings
 from socialrec_spark.errors import GateError, InputError
 from socialrec_spark.evaluation import ratings
 from socialrec_spark.models.fitted import RecommenderModel
@@ -26,8 +28,10 @@ from socialrec_spark.run.gates import failed_gates
 from socialrec_spark.run.jobs import JOBS
 from socialrec_spark.run.output import open_output, resolve_run
 from socialrec_spark.run.redaction import redact_record, remember_secrets
+from socialrec_spark.run.report.aggregates import summarise
+from socialrec_spark.run.report.page import render
 from socialrec_spark.run.request import JobSettings, OperationSettings, Request
-from socialrec_spark.run.session import job_session, suit_to_input
+from socialrec_spark.run.session import checkpoints_in, job_session, suit_to_input
 from socialrec_spark.run.summary import headline, print_summary
 from socialrec_spark.storage import Location
 
@@ -51,17 +55,32 @@ def execute(request: Request) -> None:
         with open_output(spark, request.output, **claim, inputs=read, settings=operation) as output:  # type: ignore[arg-type]
             if output.already_done:
                 return log.info("%s already holds the result for these inputs and settings.", output.folder)
-            spark.sparkContext.setCheckpointDir(str(output.scratch / "checkpoints"))
-            model = model_folder and load_model(spark, model_folder)
-            run = Run(spark, request, _read(spark, request, output.scratch, model), output, model)
-            outcome = _work(run)
+            with checkpoints_in(spark, output.scratch / "checkpoints"):
+                model = model_folder and load_model(spark, model_folder)
+                run = Run(spark, request, _read(spark, request, output.scratch, model), output, model)
+                try:
+                    outcome = _work(run)
+                finally:
+                    run.inputs.release()
             record = _record(run, outcome, kept, fingerprints, started)
-            if failures := failed_gates(operation, record, output.previous()):
-                raise GateError(
-                    f"{' '.join(failures)} Nothing is published; the metrics are in {output.withhold(record)}."
-                )
-            output.publish(record)
+            _conclude(run, record, operation)
     print_summary(record, outcome, str(output.folder), operation.logFormat)
+
+
+def _conclude(run: Run, record: dict[str, Any], operation: OperationSettings) -> None:
+    record["failed_gates"] = failures = failed_gates(operation, record, run.output.previous())
+    if run.request.settings(JobSettings).report:
+        started, metrics = time.time(), run.outcome.metrics
+        record["aggregates"] = summarise(run.outcome.tables, run.inputs.summary.get("scale"))
+        run.output.text(
+            "report.html",
+            render(redact_record(record), pd.DataFrame(columns=ratings.COLUMNS) if metrics is None else metrics),
+        )
+        record["seconds"]["Report"] = spent = round(time.time() - started, 2)
+        record["total_seconds"] = round(record["total_seconds"] + spent, 2)
+    if failures:
+        raise GateError(f"{' '.join(failures)} Nothing is published; the metrics are in {run.output.withhold(record)}.")
+    run.output.publish(record)
 
 
 def _model_folder(spark: SparkSession, request: Request) -> Location | None:
@@ -78,13 +97,17 @@ def _read(spark: SparkSession, request: Request, scratch: Location, model: Recom
     settings, sources, scores_only = request.settings(JobSettings), request.sources, JOBS[request.job].needs_model
     with stage("Reading"):
         suit_to_input(spark, None if model else input_bytes(spark, sources))
+        if model and scores_only:  # new rows mean what the model's own did
+            settings = settings.but(
+                **CleaningSettings.within(model.settings).model_dump(exclude=settings.model_fields_set)
+            )
         if not sources.given() and not scores_only:
             log.info("No inputs were given, so this run uses a generated sample.")
             inputs = from_frames(*Sample().tables(spark), settings)
         elif sources.ratings is None and not scores_only:
             raise InputError("--ratings is missing. Give no inputs at all to try a generated sample.")
         else:
-            like = {"user": model.space.users.type, "item": model.space.items.type} if model and scores_only else None
+            like = model.space.id_types if model and scores_only else None
             inputs = load_inputs(spark, sources, settings, str(scratch), like)
     counts = {name: inputs.summary[name]["rows"] for name in ("ratings", "trust", "test") if name in inputs.summary}
     log.info("Read %s", ", ".join(f"{rows:,} rows of {name}" for name, rows in counts.items()) or "no ratings")
@@ -128,6 +151,7 @@ def _record(run: Run, outcome: Outcome, kept: Journal, fingerprints: dict[str, s
         "settings": run.request.resolved(),
         "chosen": outcome.chosen,
         "inputs": run.inputs.summary,
+        "tables": sorted(outcome.tables),
         "fingerprints": fingerprints,
         "headline": headline(outcome),
         **kept.notes,

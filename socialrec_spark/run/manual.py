@@ -6,8 +6,18 @@ from collections.abc import Iterable, Sequence
 
 from pydantic.fields import FieldInfo
 
+from socialrec_spark.models.settings import ModelSettings
+from socialrec_spark.models.weighted_als import WeightedALS
+from socialrec_spark.run.jobs import JOBS
 from socialrec_spark.run.request import JobSettings, OperationSettings
 from socialrec_spark.settings import Settings
+
+_INTRODUCTION = """# Settings
+
+A setting has one name in `--set key=value`, in a TOML file for `--config`, and in Python (`TrustWMF(rank=20)` or
+`setRank(20)`). `--set` beats `--config`, which also takes the name of a preset in `conf/`. A setting is listed once,
+under the first job that has it; a job's `--help` lists all of its own. This page is generated from the declarations.
+"""
 
 
 def _fields(groups: Iterable[type[Settings]]) -> dict[str, FieldInfo]:
@@ -39,3 +49,18 @@ def settings_tables(sections: dict[str, Sequence[type[Settings]]]) -> str:
         lines += [row for row in rows if row not in shown]
         shown.update(rows)
     return "\n".join(lines) + "\n"
+
+
+def settings_page() -> str:
+    """docs/settings.md. To write it again: python -m socialrec_spark.run.manual > docs/settings.md"""
+    sections: dict[str, Sequence[type[Settings]]] = {
+        "Inputs": [JobSettings],
+        "Operation": [OperationSettings],
+        "Every model": [ModelSettings],
+    }
+    sections |= {f"Job `{name}`": job.groups for name, job in JOBS.items() if not job.needs_model}
+    return _INTRODUCTION + settings_tables(sections | {"`WeightedALS`": [WeightedALS.params_type]})
+
+
+if __name__ == "__main__":
+    print(settings_page(), end="")

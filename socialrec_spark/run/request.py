@@ -10,8 +10,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field
-
 from socialrec_spark.data.inputs import InputSettings, Sources
 from socialrec_spark.errors import InputError
 from socialrec_spark.run.gates import GateSettings
@@ -29,8 +27,6 @@ class OperationSettings(OutputSettings, GateSettings):
 
 
 class JobSettings(InputSettings):
-    top: int = Field(10, ge=0, le=1000)
-    """The length of each recommendation list; 0 for none."""
     report: bool = True
     """Write report.html."""
 
@@ -46,10 +42,11 @@ class Request:
     overwrite: bool = False
     check: bool = False
     model: str | None = None  # to score from, or to start from
+    borrowed: Sequence[type[Settings]] = ()
 
     def __post_init__(self) -> None:
         groups = (*self.groups, JobSettings, OperationSettings)
-        refuse_unknown(self.values, {key for group in groups for key in group.model_fields})
+        refuse_unknown(self.values, {key for group in (*groups, *self.borrowed) for key in group.model_fields})
         for group in groups:
             self.settings(group)
 
@@ -58,7 +55,12 @@ class Request:
 
     def resolved(self) -> dict[str, Any]:
         """Every setting that bears on the result, without secrets."""
-        return {
+        handed_on = {
+            key: value
+            for key, value in self.values.items()
+            if any(key in group.model_fields for group in self.borrowed)
+        }
+        return handed_on | {
             key: value
             for group in (JobSettings, *self.groups)
             for key, value in self.settings(group).model_dump(mode="json").items()

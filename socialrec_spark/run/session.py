@@ -3,13 +3,18 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
+from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
+from socialrec_spark.blocks.space import is_local
 from socialrec_spark.graph.jars import ensure_graphframes
+from socialrec_spark.storage import Location
 
+_PARTITIONS = "spark.sql.shuffle.partitions"
 _BYTES_PER_PARTITION = 16 << 20  # of input files, which are often compressed
 _ON_ONE_MACHINE = {
     "spark.driver.host": "127.0.0.1",
@@ -43,7 +48,7 @@ def suit_to_input(spark: SparkSession, size: int | None) -> None:
         return
     cores = spark.sparkContext.defaultParallelism
     suited = {
-        "spark.sql.shuffle.partitions": max(cores, size // _BYTES_PER_PARTITION),
+        _PARTITIONS: max(cores, size // _BYTES_PER_PARTITION),
         "spark.sql.adaptive.enabled": size > _BYTES_PER_PARTITION * cores,
         "spark.sql.inMemoryColumnarStorage.compressed": False,
     }
@@ -52,9 +57,25 @@ def suit_to_input(spark: SparkSession, size: int | None) -> None:
             spark.conf.set(key, value)
 
 
+@contextmanager
+def checkpoints_in(spark: SparkSession, folder: Location) -> Iterator[None]:
+    """Checkpoints on the output's file system outlive the loss of an executor."""
+    context = spark.sparkContext._jsc.sc()
+    before = context.checkpointDir()
+    context.setCheckpointDir(str(folder))
+    try:
+        yield
+    finally:
+        with suppress(Py4JError, ConnectionError):  # the JVM may be why we are leaving
+            getattr(context, "checkpointDir_$eq")(before)
+
+
 def start_session(memory: str = "4g", settings: Mapping[str, str] | None = None) -> SparkSession:
     """A quiet session with GraphFrames ready, for a notebook. If one is running, GraphFrames is added to that."""
+    fresh = SparkSession.getActiveSession() is None
     spark = job_session("notebook", {"spark.driver.memory": memory, **(settings or {})})
     if isinstance(spark, SparkSession):  # not over Spark Connect
+        if fresh and is_local(spark) and not spark.sparkContext.getConf().contains(_PARTITIONS):
+            spark.conf.set(_PARTITIONS, 4 * spark.sparkContext.defaultParallelism)
         ensure_graphframes(spark)
     return spark

@@ -50,4 +50,6 @@ def print_summary(record: dict[str, Any], outcome: Outcome, folder: str, log_for
     print(f"; {record['total_seconds']:.1f} in all\n")
     if outcome.metrics is not None and len(outcome.metrics):
         print(results_table(outcome.metrics).to_string(float_format="{:.4f}".format, na_rep=""), end="\n\n")
+    for row in record.get("differences", []):
+        print("RMSE of {model} less {against}: {difference:+.4f} (95%: {low:+.4f} to {high:+.4f})".format_map(row))
     print(redact(f"Wrote {folder}"), flush=True)

@@ -25,6 +25,7 @@ from socialrec_spark.models.parts import storable
 from socialrec_spark.models.predictor import Predictor
 from socialrec_spark.models.training import Training, Validation
 from socialrec_spark.progress import stage, step
+from socialrec_spark.settings import SearchSpace
 from socialrec_spark.storage import Location
 
 _SHRINKAGES = 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0
@@ -104,6 +105,7 @@ class KGR(Recommender):
     """`KGR().setTrust(trust).fit(ratings)`, or `KGR().setGroups(groups).fit(ratings)`."""
 
     name, settings_type, model_type = "kgr", KGRSettings, KGRModel
+    uses_influence = False
 
     def setGroups(self, groups: DataFrame) -> Self:
         """Rows of `group` and `user`, to use instead of trust groups."""
@@ -135,6 +137,15 @@ class KGR(Recommender):
     @classmethod
     def without_trust(cls, settings: KGRSettings) -> KGRSettings:
         return settings if settings.personal else settings.but(maxGroupSize=1)
+
+    @classmethod
+    def search_space(cls, settings: KGRSettings) -> SearchSpace:
+        return {
+            "sigma": (0.1, 1),
+            "bound": (1, 50),
+            "degree": (1, 2) if settings.kernel == "poly_gaussian" else (2, 16),
+            "shrinkage": (0.01, 100),
+        }
 
     @classmethod
     def tables(cls, training: Training, settings: KGRSettings) -> dict[str, Callable[[], DataFrame]]:

@@ -13,11 +13,11 @@ from socialrec_spark.evaluation.groups import Figures, GroupScoring, RelevanceSe
 from socialrec_spark.evaluation.ratings import COLUMNS
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.models.kgr.estimator import KGRModel
+from socialrec_spark.models.lists.settings import ServingSettings
 from socialrec_spark.progress import note, stage
 from socialrec_spark.run.context import Run
 from socialrec_spark.run.fitting import Fitting
 from socialrec_spark.run.products.base import Product
-from socialrec_spark.run.request import JobSettings
 
 
 class GroupProduct(Product):
@@ -54,5 +54,5 @@ class GroupProduct(Product):
         assert isinstance(model, KGRModel)
         if report := model.predictor.machine.report:
             note("frank_wolfe", report)
-        if top := self.run.request.settings(JobSettings).top:
+        if top := self.run.request.settings(ServingSettings).top:
             self.run.publish("group_recommendations", partial(model.group_lists, top))

@@ -1,0 +1,1 @@
+"""The blend: boosted trees over out-of-fold signals."""

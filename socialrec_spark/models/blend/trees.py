@@ -1,0 +1,120 @@
+"""Two LightGBM models: of the baseline's residual, and of the chance of each level of rating."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from socialrec_spark.blocks.matrix import Columns
+from socialrec_spark.models.blend.settings import BlendSettings
+from socialrec_spark.models.parts import storable
+from socialrec_spark.solvers.factors import Scale
+
+_INTERVAL = 0.1, 0.9
+_PATIENCE = 30
+
+
+@storable
+@dataclass(frozen=True)
+class Levels:
+    """The ratings' own values if they are few, or else bins of equal counts."""
+
+    values: list[float]
+    edges: list[float]
+    exact: bool
+
+    @classmethod
+    def of(cls, ratings: np.ndarray, most: int = 11) -> "Levels":
+        values = np.unique(ratings).astype(np.float64)
+        if len(values) <= most:
+            return cls(values.tolist(), ((values[1:] + values[:-1]) / 2).tolist(), True)
+        edges = np.unique(np.quantile(ratings, np.linspace(0, 1, most)[1:-1], method="lower").astype(np.float64))
+        edges = edges[edges < values[-1]]
+        level = np.searchsorted(edges, ratings)
+        return cls((np.bincount(level, ratings) / np.bincount(level)).tolist(), edges.tolist(), False)
+
+    def quantile(self, chances: np.ndarray, share: float, scale: Scale, stepped: bool = False) -> np.ndarray:
+        """Each level's chance is spread evenly between its edges, unless `stepped`."""
+        below = np.cumsum(chances, axis=1)
+        level = np.minimum((below < share).sum(axis=1), len(self.values) - 1)
+        if stepped or not self.edges:
+            return np.array(self.values)[level]
+        ends = (
+            (2 * self.values[0] - self.edges[0], 2 * self.values[-1] - self.edges[-1])
+            if self.exact
+            else (scale.low, scale.high)
+        )
+        bounds, rows = np.array([ends[0], *self.edges, ends[1]]), np.arange(len(level))
+        inside = 1 - (below[rows, level] - share) / np.maximum(chances[rows, level], 1e-12)
+        return np.clip(bounds[level] + inside * np.diff(bounds)[level], scale.low, scale.high)
+
+
+@storable
+@dataclass(frozen=True)
+class Trees:
+    """The models are in LightGBM's text format."""
+
+    names: list[str]
+    levels: Levels
+    residual: str
+    chances: str | None  # None if all ratings are equal
+
+    @classmethod
+    def fit(
+        cls, found: Columns, ratings: np.ndarray, levels: Levels, scale: Scale, settings: BlendSettings, threads: int
+    ) -> "Trees":
+        import lightgbm  # slow to import, and only the blend needs it
+
+        names, watched = sorted(found), np.arange(len(ratings)) % 10 == 9
+        table = np.column_stack([found[name] for name in names])
+        shared: dict[str, Any] = {
+            "learning_rate": settings.learningRate,
+            "num_leaves": settings.leaves or int(np.clip(len(ratings) ** 0.5 / 12, 6, 63)),
+            "min_data_in_leaf": int(np.clip(len(ratings) ** 0.5 / 2, 5, 500)),
+            "feature_fraction": 0.3,
+            "lambda_l2": 50,
+            "max_bin": 127,
+            "extra_trees": True,
+            "seed": settings.seed % 2**31,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": threads,
+            "verbosity": -1,
+        }
+
+        def boost(labels: np.ndarray, **objective: Any) -> str:
+            sets = [
+                lightgbm.Dataset(table[rows], labels[rows], params=shared) for rows in (~watched, watched) if rows.any()
+            ]
+            stopping = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if watched.any() else []
+            rounds = settings.maxTrees if watched.any() else 1
+            return lightgbm.train(shared | objective, sets[0], rounds, sets[1:], callbacks=stopping).model_to_string()  # type: ignore[arg-type]
+
+        residual = boost(scale.standard(ratings) - found["baseline"], objective="l2")
+        if not levels.edges:
+            return cls(names, levels, residual, None)
+        multiclass = {
+            "objective": "multiclass",
+            "num_class": len(levels.values),
+            "learning_rate": min(1, 2 * settings.learningRate),
+        }
+        return cls(names, levels, residual, boost(np.searchsorted(levels.edges, ratings), **multiclass))
+
+    def predict(self, found: Columns, scale: Scale, statistic: str) -> Columns:
+        import lightgbm
+
+        table = np.column_stack([found[name] for name in self.names])
+        if not len(table):
+            return dict.fromkeys(("prediction", "low", "high"), np.empty(0))
+        direct = scale.rating(found["baseline"] + lightgbm.Booster(model_str=self.residual).predict(table))
+        chances = (
+            np.asarray(lightgbm.Booster(model_str=self.chances).predict(table))
+            if self.chances
+            else np.ones((len(table), 1))
+        )
+        if statistic == "median":
+            prediction = self.levels.quantile(chances, 0.5, scale, stepped=self.levels.exact)
+        else:
+            prediction = (direct + chances @ self.levels.values) / 2
+        low, high = (self.levels.quantile(chances, share, scale) for share in _INTERVAL)
+        return {"prediction": prediction, "low": np.minimum(low, prediction), "high": np.maximum(high, prediction)}

@@ -1,0 +1,1 @@
+"""Recommendation lists: signals of what a user would pick, and learnt weights that combine them."""

@@ -1,0 +1,139 @@
+"""Each user's candidate items, found inside kernels, and every signal's value for them."""
+
+import numpy as np
+
+from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate
+from socialrec_spark.blocks.spread import Blocks
+from socialrec_spark.blocks.table import Table
+from socialrec_spark.kernels.pooling import pool
+from socialrec_spark.kernels.scoring import dots
+from socialrec_spark.kernels.sparse import Rows, owners, row_sums
+from socialrec_spark.models.lists.settings import ListSettings
+from socialrec_spark.models.training import Training
+from socialrec_spark.neighbours.borrowing import Borrowed, borrow
+from socialrec_spark.solvers.top import Heaps, highest
+
+SIGNALS = "taste", "similar_items", "similar_users", "trustees", "trusters", "two_hop_trust", "popularity"
+_CANDIDATE_WEIGHTS = np.array([2.0, 1.0, 1.0, 1.0])  # of the four kinds of people
+
+
+def offered(training: Training, allowed: Blocks[np.ndarray] | None = None) -> Table:
+    """Each item's number of ratings, or NaN for one that must not be recommended."""
+    counts = training.item_counts
+    permitted = allowed or counts.own.map(lambda rows: np.ones(len(rows), bool))
+    return Table(
+        counts.own.map(lambda rows, flags: np.where((rows > 0) & flags[:, None], rows, np.float32("nan")), permitted),
+        counts.size,
+        1,
+    )
+
+
+def best_unrated(
+    training: Training, wanted: Blocks[np.ndarray], users: Blocks[np.ndarray], items: Table, count: int
+) -> Blocks[Columns]:
+    """`row`, `column` and `score` of the highest inner products, for the flagged users."""
+    rated = training.by_user.blocks.map(lambda block, flags: block.rows().take(np.flatnonzero(flags)), wanted)
+
+    def entries(block: Block, flags: np.ndarray, heaps: Heaps) -> Columns:
+        found = heaps[0] > -np.inf
+        return {
+            "row": np.repeat(block.ids[flags], found.sum(axis=1)),
+            "column": heaps[1][found],
+            "score": heaps[0][found],
+        }
+
+    heaps = highest(users.map(lambda rows, flags: rows[flags], wanted), items, rated, count)
+    return training.by_user.blocks.map(entries, wanted, heaps)
+
+
+def most_popular(training: Training, wanted: Blocks[np.ndarray], popularity: Table, count: int) -> Blocks[Columns]:
+    return best_unrated(
+        training, wanted, wanted.map(lambda flags: np.ones((len(flags), 1), np.float32)), popularity, count
+    )
+
+
+def candidates(
+    training: Training,
+    settings: ListSettings,
+    picks: tuple[Table, Table],
+    wanted: Blocks[np.ndarray],
+    popularity: Table,
+) -> Matrix:
+    """For the flagged users. Holds `signals`, a column for each of SIGNALS, and `trusted_raters`."""
+    users, items = picks
+    by_taste, by_popularity, by_items, by_people = settings.quotas()
+    open_items = Table(items.own.map(lambda rows, counts: rows + 0 * counts, popularity.own), items.size, items.width)
+    has_taste = wanted.map(lambda flags, counts: flags & (counts > 0), training.user_counts)
+    found = (
+        best_unrated(training, has_taste, users.own, open_items, by_taste),
+        most_popular(training, wanted, popularity, by_popularity),
+    )
+    seeds = Matrix.pack(found[0].map(lambda *parts: concatenate([*parts]), found[1]), training.by_user.shape)
+
+    rated = training.by_user.rows_of(wanted)
+    similar = rated.fetch_rows(training.similar_items(settings).blocks.map(lambda block: block.rows(block["weight"])))
+    damped = training.by_user.map(
+        lambda block: block.holding(pick=(block.of_rows(block.counts + 10) ** -0.25).astype(np.float32))
+    )
+    people = borrow(_links(training, settings, wanted), damped, "pick", settings)
+
+    def gather(seed: Block, mine: Block, neighbours: Rows, theirs: Borrowed) -> Columns:
+        picked, seen = mine.links(np.ones(len(mine.indices), np.float32)), mine.rows()
+        so_far = pool(
+            mine.ids,
+            picked,
+            neighbours,
+            by_items,
+            wanted=seed.keep(~seed.repeats()).rows(),
+            excluded=seen,
+            by_total=np.ones(1),
+        )
+        pooled = theirs.pool(by_people, wanted=so_far.rows(), excluded=seen, by_total=_CANDIDATE_WEIGHTS)
+        signals = np.zeros((len(pooled.items), len(SIGNALS)), np.float32)
+        signals[:, 1] = pool(mine.ids, picked, neighbours, 0, wanted=pooled.rows()).total[:, 0]
+        signals[:, 2:-1] = pooled.total
+        return {
+            "row": mine.ids[owners(pooled.indptr)],
+            "column": pooled.items,
+            "signals": signals,
+            "trusted_raters": pooled.raters[:, 1],
+        }
+
+    pooled = Matrix.pack(seeds.blocks.map(gather, rated.blocks, similar, people), seeds.shape).store(sweep=True)
+
+    def complete(block: Block, own: np.ndarray, other: np.ndarray, counts: np.ndarray) -> Block:
+        signals = block["signals"].copy()
+        signals[:, 0], signals[:, -1] = (
+            np.maximum(dots(block.indptr, block.indices, own, other), 0),
+            counts[block.indices, 0],
+        )
+        return block.holding(signals=signals, trusted_raters=block["trusted_raters"]).keep(~np.isnan(signals[:, -1]))
+
+    return pooled.map(complete, users.own, items.at(pooled), popularity.at(pooled))
+
+
+def degrees(training: Training, settings: ListSettings) -> Blocks[np.ndarray]:
+    if training.network and settings.listTrust:
+        return training.network.degrees.own.map(lambda rows: rows[:, 0])
+    return training.user_counts.map(np.zeros_like)
+
+
+def _links(training: Training, settings: ListSettings, wanted: Blocks[np.ndarray]) -> list[Matrix | None]:
+    """Similar users, trustees, trusters and those two hops away. Each kind's weights have unit length per user."""
+    links: list[Matrix | None] = [training.similar_users(settings, settings.listNeighbours), None, None, None]
+    if (network := training.network) and settings.listTrust:
+        links[1:3] = [
+            edges.map(
+                lambda block, degree: block.holding(weight=(degree[block.indices, 0] + 1) ** -0.25),
+                network.degrees.at(edges),
+            )
+            for edges in (network.trustees, network.trusters)
+        ]
+        links[3] = network.two_hops
+
+    def unit(block: Block) -> Block:
+        return block.holding(
+            weight=block["weight"] / np.sqrt(block.of_rows(row_sums(block.indptr, block["weight"].astype(float) ** 2)))
+        )
+
+    return [matrix and matrix.rows_of(wanted).map(unit) for matrix in links]

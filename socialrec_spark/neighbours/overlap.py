@@ -1,0 +1,36 @@
+"""Neighbours by inner products of sparse rows. With the two sides swapped, the same code finds similar items."""
+
+import numpy as np
+
+from socialrec_spark.blocks.matrix import Block, Columns, Matrix
+from socialrec_spark.blocks.table import Table
+from socialrec_spark.kernels.similarity import most_similar
+from socialrec_spark.kernels.sparse import Rows
+from socialrec_spark.neighbours.pearson import PairSettings, sampled_raters
+
+_DOUBT = 10  # added to a neighbour's count, or those with one entry would be everyone's nearest
+
+
+def strongest(mine: Matrix, theirs: Matrix, limit: int, settings: PairSettings, search: str) -> Matrix:
+    """For each row of `mine`, the columns of `theirs` with the highest positive `weight`. Both hold `value`."""
+
+    def find(block: Block, raters: Rows) -> Columns:
+        row, column, weight, _ = most_similar(block.ids, block.links(block["value"]), raters, limit, normalise=False)
+        return {"row": row, "column": column, "weight": weight.astype(np.float32)}
+
+    raters = mine.fetch_rows(sampled_raters(theirs, "value", settings, search))
+    return Matrix.pack(mine.blocks.map(find, raters), (mine.shape[0], theirs.shape[1]))
+
+
+def co_pickers(
+    rows: Matrix, flipped: Matrix, row_counts: Table, limit: int, settings: PairSettings, search: str
+) -> Matrix:
+    """Cosine neighbours on who picked what, whatever the ratings. Shared columns count less the more popular they are."""
+    mine = rows.map(lambda block: block.holding(value=block.of_rows(block.counts) ** -0.5))
+    theirs = flipped.map(
+        lambda block, counts: block.holding(
+            value=block.of_rows(block.counts) ** -0.25 / np.sqrt(counts[block.indices, 0] + _DOUBT)
+        ),
+        row_counts.at(flipped),
+    )
+    return strongest(mine, theirs, limit, settings, search)

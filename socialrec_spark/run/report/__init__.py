@@ -1,0 +1,1 @@
+"""report.html, and the charts that it shares with notebooks."""

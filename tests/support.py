@@ -1,0 +1,62 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).parents[1]
+
+
+class Data:
+    """The same tables in pandas and in Spark."""
+
+    def __init__(self, spark, train, test, trust):
+        self.train, self.test, self.trust = train, test, trust
+        self.train_frame, self.test_frame, self.trust_frame = (frame(spark, table) for table in (train, test, trust))
+
+    def save(self, folder):
+        """Write the tables, and return a job's options for them."""
+        for name in ("train", "test", "trust"):
+            getattr(self, name).to_parquet(folder / f"{name}.parquet", index=False)
+        return {"ratings": folder / "train.parquet", "trust": folder / "trust.parquet", "test": folder / "test.parquet"}
+
+
+def frame(spark, table):
+    made = spark.createDataFrame(table).coalesce(2).cache()
+    made.count()
+    return made
+
+
+def predictions(model, pairs):
+    return model.transform(pairs).toPandas().sort_values(["user", "item"]).reset_index(drop=True)
+
+
+def rmse(table, column="prediction"):
+    return float(np.sqrt(((table[column] - table.rating) ** 2).mean()))
+
+
+def options(**values):
+    return [f"--{key.replace('_', '-')}={value}" for key, value in values.items()]
+
+
+def read(run, table, *order):
+    found = pd.read_parquet(run / table)
+    return found.sort_values(list(order or ("user", "item"))).reset_index(drop=True)
+
+
+def submit(job, arguments, spark_options=(), environment=None, **popen):
+    """Start spark-submit as a user would, from the environment that runs the tests."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["spark-submit", *spark_options, str(ROOT / "jobs" / f"{job}.py"), *arguments]
+    quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, env=os.environ | {"PATH": path} | (environment or {}), **(quiet | popen))
+
+
+def finish(process, status=0):
+    output, _ = process.communicate(timeout=900)
+    assert process.returncode == status, output[-4000:]
+    return output

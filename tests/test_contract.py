@@ -1,0 +1,97 @@
+"""What every recommendation method promises."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.sql import functions as F
+from support import ROOT, options, predictions, read, rmse
+
+from socialrec_spark import InputError, TrustWMFModel
+from socialrec_spark.models.registry import METHODS
+from socialrec_spark.run.cli import main
+
+QUICK = {"pagerankRounds": 5, "maxIter": 6, "innerFolds": 3, "maxTrees": 60, "learningRate": 0.2}
+# As shares of the ratings' deviation. The sample's noise alone is 0.66 of it.
+WORST = {"trust_wmf": 0.86, "influence_mf": 0.86, "blend": 0.86, "kgr": 0.95}
+
+
+def quick(method):
+    return {key: value for key, value in QUICK.items() if key in method.settings_type.model_fields}
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def estimator(request, sample):
+    return METHODS[request.param](**quick(METHODS[request.param])).setTrust(sample.trust_frame)
+
+
+@pytest.fixture(scope="module")
+def model(estimator, sample):
+    return estimator.fit(sample.train_frame)
+
+
+@pytest.fixture(scope="module")
+def predicted(model, sample):
+    return predictions(model, sample.test_frame)
+
+
+def test_accuracy_band(estimator, predicted, sample):
+    assert len(predicted) == len(sample.test)
+    assert 0.6 < rmse(predicted) / sample.test.rating.std() < WORST[estimator.name]
+
+
+def test_unknown_ids_get_finite_predictions(spark, model):
+    rows = [("5", "1"), ("05", "1"), ("nobody", "1"), ("5", "nothing"), (None, None), ("5", "1")]
+    found = model.transform(spark.createDataFrame(rows, "user string, item string")).toPandas()
+    assert len(found) == len(rows) and found.prediction.between(1, 5).all()
+    by_user = found[found["item"] == "1"].groupby("user").prediction.first()
+    assert by_user["05"] == by_user["nobody"] != by_user["5"]
+
+
+def test_empty_input(estimator, model, sample):
+    assert model.transform(sample.test_frame.limit(0)).collect() == []
+    with pytest.raises(InputError):
+        estimator.fit(sample.train_frame.limit(0))
+
+
+def test_save_and_load(model, predicted, sample, tmp_path):
+    model.save(str(tmp_path / "model"))
+    assert {path.suffix for path in tmp_path.rglob("*.*")} <= {".parquet", ".json", ".crc", ".txt"}
+    loaded = type(model).load(str(tmp_path / "model"))
+    assert loaded.settings == model.settings
+    pd.testing.assert_frame_equal(predictions(loaded, sample.test_frame), predicted, atol=1e-6)
+
+
+def test_a_saved_estimator_gives_the_same_result_on_a_rescaled_copy(estimator, predicted, sample, tmp_path):
+    """The same seed, other partitions, and ratings multiplied by a power of two, which no rounding can tell."""
+    estimator.save(str(tmp_path / "estimator"))
+    rescaled = sample.train_frame.withColumn("rating", F.col("rating") * 16).repartition(3)
+    again = predictions(type(estimator).load(str(tmp_path / "estimator")).fit(rescaled), sample.test_frame)
+    np.testing.assert_allclose(again.prediction / 16, predicted.prediction, atol=1e-4)
+
+
+def test_the_job_learns_nothing_from_test_rows(estimator, predicted, sample, tmp_path):
+    """The model of the fixture never saw them. The job gets them with other ratings, and one row more."""
+    inputs = sample.save(tmp_path)
+    stranger = pd.DataFrame({"user": [10_000], "item": [10_000], "rating": [7.0]})
+    pd.concat([sample.test.assign(rating=6 - sample.test.rating), stranger]).to_parquet(inputs["test"], index=False)
+    settings = [f"{key}={value}" for key, value in quick(type(estimator)).items()]
+    arguments = options(**inputs, output=tmp_path / "run", top=0)
+    assert main([estimator.name.replace("_", "-"), *arguments, "--set", *settings]) == 0
+    np.testing.assert_allclose(read(tmp_path / "run", "predictions").prediction[:-1], predicted.prediction, atol=1e-6)
+
+
+def test_a_model_of_format_1_always_loads(spark, tmp_path):
+    saved = ROOT / "tests" / "models" / "format_1"
+    expected = pd.read_csv(saved.with_suffix(".csv"), dtype={"user": str})
+    model = TrustWMFModel.load(str(saved))
+    found = predictions(model, spark.createDataFrame(expected[["user", "item"]]))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-6)
+    assert model.recommend(1).count() > 0
+
+    newer = shutil.copytree(saved, tmp_path / "newer")
+    (newer / "model.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match="format 99.*Upgrade"):
+        TrustWMFModel.load(str(newer))

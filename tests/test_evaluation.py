@@ -1,0 +1,77 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.sql import functions as F
+
+from socialrec_spark.blocks.matrix import Block, concatenate
+from socialrec_spark.data.inputs import from_frames
+from socialrec_spark.evaluation.bootstrap import paired_differences
+from socialrec_spark.evaluation.folds import SplitSettings, folds
+from socialrec_spark.evaluation.ranking import list_metrics
+from socialrec_spark.models.preparing import prepare
+from socialrec_spark.models.settings import ModelSettings
+
+
+def split(ratings, trust, **settings):
+    inputs = from_frames(ratings, trust)
+    return list(folds(inputs, prepare(inputs, ModelSettings()), SplitSettings(**settings)))
+
+
+def pairs(frame):
+    return {(int(row.user), row.item) for row in frame.collect()}
+
+
+def test_folds_divide_the_ratings_whatever_their_partitions_or_id_type(sample):
+    first = split(sample.train_frame, None, split="kfold", folds=3)
+    second = split(
+        sample.train_frame.repartition(5).withColumn("user", F.col("user").cast("string")), None, split="kfold", folds=3
+    )
+    held = [pairs(fold.held_out) for fold in first]
+    assert held == [pairs(fold.held_out) for fold in second]
+    assert sum(map(len, held)) == len(set.union(*held)) == len(sample.train)
+    training = first[0].training
+    assert pairs(training.space.decode(training.by_user.blocks.map(Block.entries), "rating float")) == held[1] | held[2]
+
+
+def test_a_split_by_time_hides_later_ratings_and_edges(spark):
+    ratings = spark.createDataFrame(
+        [(k % 5, k, 3.0, 1_700_000_000 + k) for k in range(100)], "user int, item int, rating double, time long"
+    )
+    trust = spark.createDataFrame([(0, 1, 1_700_000_010), (1, 2, 1_700_000_090)], "truster int, trustee int, time long")
+    (fold,) = split(ratings, trust, split="time")
+    assert {item for _, item in pairs(fold.held_out)} == set(range(80, 100))
+    assert len(concatenate(fold.training.trust.trustees.blocks.map(Block.entries).collect())["row"]) == 1
+
+
+def test_list_metrics_worked_by_hand(spark):
+    rows = [
+        ("m", "a", 1, "x", 4, 9),
+        ("m", "a", 2, "y", 2, 9),
+        ("m", "a", 3, "z", 1, 9),
+        ("m", "unscored", 1, "w", 1, 9),
+    ]
+    lists = spark.createDataFrame(
+        rows, "model string, user string, rank int, item string, _popularity int, _user_ratings int"
+    )
+    held_out = spark.createDataFrame([("a", "x"), ("a", "z"), ("b", "x")], "user string, item string")
+    found = {
+        metric: value
+        for _, segment, metric, value, _ in list_metrics(lists, held_out, 3, users=8, items=10)
+        if segment == "all"
+    }
+    by_hand = {
+        "ndcg": 1.5 / (1 + 1 / np.log2(3)) / 2,
+        "precision": 1 / 3,
+        "recall": 0.5,
+        "map": (1 + 2 / 3) / 4,
+        "hit_rate": 0.5,
+    }
+    assert found == pytest.approx(by_hand | {"coverage": 0.3, "novelty": 2.0})
+
+
+def test_bootstrap_interval_agrees_with_the_normal_approximation(spark):
+    first, second = np.abs(np.random.default_rng(0).normal(size=(2, 4000)))
+    scored = spark.createDataFrame(pd.DataFrame({"user": range(4000), "rating": 0.0, "a": first, "b": second}))
+    row = paired_differences(scored, {"A": "a", "B": "b"}, 0).set_index(["model", "metric"]).loc["A", "mae"]
+    assert row.difference == pytest.approx((first - second).mean())
+    assert row.high - row.low == pytest.approx(2 * 1.96 * (first - second).std() / np.sqrt(4000), rel=0.1)
