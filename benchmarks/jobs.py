@@ -52,7 +52,7 @@ def job(bench: Bench) -> None:
 
 
 def scale(bench: Bench) -> None:
-    """A user has 20 ratings and 10 trustees, and an item 200 raters. A little more is asked for, since repeats are dropped."""
+    """A user has 20 ratings and 10 trustees, and an item 200 raters. More are asked for, as repeats are dropped."""
     size = bench.ratings
     _watch(bench, _prepared(bench, Sample(size // 20, size // 200, size * 50 // 49, size * 57 // 100, seed=2)))
 
@@ -90,6 +90,5 @@ def _watch(bench: Bench, data: Path) -> None:
         disk = max(disk, free - shutil.disk_usage(bench.folder).free)
         time.sleep(2)
     seconds = time.perf_counter() - started
-    print(
-        f"Exit status {process.returncode} after {seconds:.0f} s; peak memory {memory / 1e9:.1f} GB, disk {disk / 1e9:.1f} GB"
-    )
+    print(f"Exit status {process.returncode} after {seconds:.0f} s")
+    print(f"Peak memory {memory / 1e9:.1f} GB, peak disk {disk / 1e9:.1f} GB")

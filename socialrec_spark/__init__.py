@@ -14,6 +14,7 @@ _EXPORTS = {
     "data.sample": ("Sample",),
     "run.session": ("start_session",),
     "run.exploring": ("open_run",),
+    "run.notebook": ("new_run", "read_inputs"),
     "errors": ("InputError",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

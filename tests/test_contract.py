@@ -93,5 +93,5 @@ def test_a_model_of_format_1_always_loads(spark, tmp_path):
 
     newer = shutil.copytree(saved, tmp_path / "newer")
     (newer / "model.json").write_text(json.dumps({"format": 99}))
-    with pytest.raises(InputError, match="format 99.*Upgrade"):
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         TrustWMFModel.load(str(newer))

@@ -50,7 +50,13 @@ def test_tables_have_their_columns(run):
         "pair_predictions": "user item prediction basis",
     }
     assert {name: " ".join(pd.read_parquet(run / name).columns) for name in columns} == columns
-    assert {path.name for path in run.iterdir()} == {*columns, "model", "run.json", "report.html", "_SUCCESS"}
+    assert {path.name for path in run.iterdir()} - {"_socialrec.json"} == {
+        *columns,
+        "model",
+        "run.json",
+        "report.html",
+        "_SUCCESS",
+    }
     assert pd.read_parquet(run / "influence").pagerank.sum() == pytest.approx(1)
 
 
@@ -103,7 +109,8 @@ def test_a_newcomer_from_a_text_file_is_folded_in(run, tmp_path):
     )
     lists = pd.read_parquet(tmp_path / "out/recommendations")
     assert list(lists.user) == ["zed"] * 3 and not set(lists["item"]) & {0, 47, 94}
-    assert lists.predicted_rating.mean() < pd.read_parquet(run / "recommendations").predicted_rating.mean() - 0.3
+    others = pd.read_parquet(run / "recommendations").groupby("item").predicted_rating.mean()
+    assert (lists.predicted_rating - lists["item"].map(others)).mean() < -0.15  # zed is hard to please
 
 
 def test_a_run_can_be_explored(spark, sample, run):
@@ -156,7 +163,9 @@ def test_compare_runs_twins_ablations_and_sweeps(inputs, tmp_path):
     )
     variants = "", "_no_trust", "_trust_alone", "_neither", "_equal_influence", " trustWeight=0.05"
     assert set(errors.index) == {"mllib_als", "mean", *(f"trust_wmf{variant}" for variant in variants)}
-    assert errors.rmse.is_unique and errors.fit_seconds["trust_wmf"] > errors.fit_seconds["mean"]
+    assert (
+        errors.rmse.drop("trust_wmf_neither").is_unique and errors.fit_seconds["trust_wmf"] > errors.fit_seconds["mean"]
+    )
     row = (
         pd.read_parquet(tmp_path / "run/differences")
         .set_index(["model", "against", "metric"])

@@ -132,5 +132,5 @@ def test_trust_group_rating_worked_by_hand(spark, printed, expected):
 
 
 def test_a_hopeless_configuration_is_refused_by_name(sample):
-    with pytest.raises(socialrec.InputError, match="taskMegabytes = 1. Raise blocks"):
+    with pytest.raises(socialrec.InputError, match=r"taskMegabytes = 1\. Raise blocks"):
         socialrec.TrustWMF(blocks=1, taskMegabytes=1).setTrust(sample.trust_frame).fit(sample.train_frame)

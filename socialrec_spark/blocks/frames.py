@@ -1,7 +1,7 @@
 """Between DataFrames and blocks, by way of Arrow."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ def to_columns(frame: DataFrame, layout: Layout, width: int = 0) -> Blocks[Colum
             return column.flatten().to_numpy().reshape(len(column), width)
         return column.to_numpy(zero_copy_only=False)
 
-    def parcels(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def parcels(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         tune_worker()
         for run in _runs(batches, _PARCEL_ROWS // max(1, width // 4)):
             entries = concatenate([{name: unpack(batch[name]) for name in nothing} for batch in run])
@@ -50,7 +50,7 @@ def to_columns(frame: DataFrame, layout: Layout, width: int = 0) -> Blocks[Colum
     return received.map(lambda pieces: concatenate([nothing, *pieces]))
 
 
-def _runs(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
+def _runs(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
     run, held = [], 0
     for batch in batches:
         run.append(batch)
@@ -106,7 +106,7 @@ def to_frame(columns: Blocks[Columns], schema: str) -> DataFrame:
         for start in range(0, len(mine[fields[0][0]]), rows):
             yield (pickle.dumps([mine[name][start : start + rows] for name, _ in fields], 5),)
 
-    def batches(received: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def batches(received: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         tune_worker()
         for batch in received:
             for piece in batch[0]:

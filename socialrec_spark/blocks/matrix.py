@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from socialrec_spark.blocks.spread import Blocks, Layout
 from socialrec_spark.kernels.sparse import Rows, compact, group, owners, pointers, row_sums, stack
@@ -48,9 +49,9 @@ class Block:
     def column_ids(self) -> np.ndarray:
         return self.columns[self.indices]
 
-    def of_rows(self, per_row: np.ndarray) -> np.ndarray:
+    def of_rows(self, per_row: ArrayLike) -> np.ndarray:
         """Each entry's row of `per_row`."""
-        return per_row[owners(self.indptr)]
+        return np.asarray(per_row)[owners(self.indptr)]
 
     def shares(self, weights: np.ndarray) -> np.ndarray:
         """Positive weights, scaled to sum to 1 in each row."""

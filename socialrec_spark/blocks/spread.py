@@ -21,7 +21,7 @@ from socialrec_spark.blocks.lifetime import Held, Shared, Stored, release_unused
 from socialrec_spark.blocks.parking import park, unpark
 from socialrec_spark.blocks.worker import tune_worker
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
 _MAX_SHUFFLES = 24  # in one lineage; far below what overflows the JVM's stack
@@ -34,7 +34,7 @@ class _Task:
     received: dict[int, list[Any]]
     known: dict[int, Any] = field(default_factory=dict)
 
-    def value(self, compute: Callable[["_Task"], T]) -> T:
+    def value(self, compute: Callable[["_Task"], U]) -> U:
         if id(compute) not in self.known:
             self.known[id(compute)] = compute(self)
         return self.known[id(compute)]
@@ -66,11 +66,11 @@ class Layout:
         step = self.count
         return self.each(lambda block: np.arange(block, size, step, dtype=np.int32))
 
-    def each(self, function: Callable[[int], T], *holds: Held) -> "Blocks[T]":
+    def each(self, function: Callable[[int], U], *holds: Held) -> "Blocks[U]":
         """A value made from each block's number."""
         return Blocks(self, {}, lambda task: function(task.block), holds)
 
-    def share(self, value: T) -> "Blocks[T]":
+    def share(self, value: U) -> "Blocks[U]":
         """The same large value for every block."""
         shared = Shared(self.spark, value, self.new_parking())
         broadcast = shared.broadcast
@@ -125,7 +125,8 @@ class Blocks(Generic[T]):
         ]
 
     def sum(self) -> Any:
-        return reduce(np.add, self.collect())
+        values: list[Any] = self.collect()
+        return reduce(np.add, values)
 
     def store(self, now: bool = True, sweep: bool = False) -> "Blocks[T]":
         """Keep the values on the executors: computed at once, which frees their inputs, or on first use.
@@ -161,7 +162,7 @@ class Blocks(Generic[T]):
     def _evaluate(self, emit: Callable[[int, T], Iterable[Any]]) -> RDD:
         compute, context = self._compute, self.layout.spark.sparkContext
 
-        def run(block: int, records: Iterator[Any]) -> Iterator[Any]:
+        def run(block: int, records: Iterable[Any]) -> Iterator[Any]:
             tune_worker()
             received = defaultdict(list)
             for _, (token, value) in records:

@@ -35,11 +35,11 @@ class Table:
 
     def where(self, flags: Blocks[np.ndarray], other: "Table") -> "Table":
         """With the flagged rows taken from `other`."""
-        return Table(
-            flags.map(lambda chosen, new, old: np.where(chosen[:, None], new, old), other.own, self.own),
-            self.size,
-            self.width,
-        )
+
+        def pick(chosen: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+            return np.where(chosen[:, None], new, old)
+
+        return Table(flags.map(pick, other.own, self.own), self.size, self.width)
 
     def column_mean(self, column: int) -> float:
         if self._whole is None:
@@ -72,6 +72,7 @@ class Table:
 
     @cached_property
     def _everything(self) -> Blocks[np.ndarray]:
+        assert self._whole is not None
         return self.layout.share(self._whole)
 
 

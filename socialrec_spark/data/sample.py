@@ -1,6 +1,6 @@
 """Seeded ratings and trust of any size, generated on Spark. Degrees follow power laws, and friends share tastes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +32,7 @@ class Sample:
         )
 
     def _generate(self, spark: SparkSession, make: Callable[[np.ndarray], dict], schema: str) -> DataFrame:
-        def batches(starts: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def batches(starts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in starts:
                 for start in batch[0].to_pylist():
                     yield pa.record_batch(make(np.arange(start, min(start + _CHUNK_USERS, self.users))))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+import pandas as pd
 from pydantic import Field
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -82,7 +83,8 @@ def _time_cut(inputs: Inputs, settings: SplitSettings) -> float:
     else:
         seconds = F.col("time").cast("double")
         bins = inputs.ratings.groupBy(F.floor((seconds - first) * _TIME_BINS / (last - first or 1)))
-        ends = bins.agg(F.max(seconds).alias("end"), F.count("*").alias("rows")).toPandas().dropna().sort_values("end")
+        cells = bins.agg(F.max(seconds), F.count("*")).collect()
+        ends = pd.DataFrame(cells, columns=["bin", "end", "rows"]).dropna().sort_values("end")
         shares_after = 1 - ends.rows.cumsum() / ends.rows.sum()
         cut = (
             float(ends.end[(shares_after[shares_after > 0] - settings.testShare).abs().idxmin()])

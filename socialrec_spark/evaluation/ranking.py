@@ -54,7 +54,8 @@ def list_metrics(
         .agg(F.count("*").alias("users"), *means)
         .collect()
     )
-    shown = dict(lists.join(sizes, "user", "left_semi").groupBy("model").agg(F.count_distinct("item")).collect())
+    distinct = lists.join(sizes, "user", "left_semi").groupBy("model").agg(F.count_distinct("item"))
+    shown = {row[0]: row[1] for row in distinct.collect()}
     figures = [
         (row.model, row.segment, name, row[name], row.users)
         for row in rows

@@ -35,7 +35,8 @@ def tune(
         for name, span in (SEARCH_SPACE if implicit else method.search_space(settled)).items()
         if name not in fixed
     }
-    metric, sign, tried = "ndcg" if implicit else "rmse", -1 if implicit else 1, []
+    metric, sign = ("ndcg", -1) if implicit else ("rmse", 1)
+    tried: list[dict[str, Any]] = []
 
     def attempt(changes: dict[str, Any]) -> float:
         settings = settled.but(**changes)

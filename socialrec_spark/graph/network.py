@@ -16,7 +16,7 @@ from socialrec_spark.graph.hops import friends_of_friends
 from socialrec_spark.graph.pagerank import InfluenceSettings, page_rank
 from socialrec_spark.progress import stage
 
-_EDGES_PER_PARTITION = 1_000_000
+_LEAST_EDGES, _MOST_EDGES = 1_000_000, 7_000_000  # per partition
 
 Keeper = Callable[[Callable[[], DataFrame]], DataFrame]
 """Gives the table that its argument computes, perhaps from storage."""
@@ -68,13 +68,16 @@ class Network:
     def ranks(self, settings: InfluenceSettings, caches: ExitStack) -> DataFrame:
         """`user` and `pagerank`, cheap to read until `caches` closes."""
         users = self.space.users
-        entries = self.trustees.blocks.map(
-            lambda block: {"src": block.row_ids, "dst": block.column_ids, **block.values}
+        # With a trustee's edges in one partition, a round sends each user one message, and not one per partition.
+        entries = self.trusters.blocks.map(
+            lambda block: {"src": block.column_ids, "dst": block.row_ids, **block.values}
         )
         edges = to_frame(entries, "src bigint, dst bigint, strength double")
         # Every round costs each partition several tasks, so a small graph is quickest in one.
         count = self.trustees.blocks.map(lambda block: len(block.indices)).sum()
-        partitions = int(min(self.space.layout.count, 1 + count // _EDGES_PER_PARTITION))
+        cores = self.space.layout.spark.sparkContext.defaultParallelism
+        busy = min(cores, 1 + count // _LEAST_EDGES)
+        partitions = int(busy * (1 + count // (busy * _MOST_EDGES)))
         return users.decode(caches.enter_context(page_rank(edges, users.size, partitions, settings)), "user")
 
     def shares(self, settings: InfluenceSettings, exponent: float) -> Matrix:

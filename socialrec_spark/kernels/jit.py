@@ -1,8 +1,10 @@
 """How kernels are compiled."""
 
+import tempfile
 import zlib
 from collections.abc import Callable
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -18,7 +20,12 @@ def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code where there is a folder to keep it in."""
     function.__qualname__ += f"_{_EDITION:x}"
     try:
-        return cast(Function, numba.njit(function, cache=True, error_model="numpy"))
+        compiled = numba.njit(function, cache=True, error_model="numpy")
+        # For code in a zip, numba settles on a folder without trying it.
+        folder = Path(str(compiled.stats.cache_path))
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        return cast(Function, compiled)
     except (RuntimeError, OSError):  # no writable cache folder
         return cast(Function, numba.njit(function, error_model="numpy"))
 

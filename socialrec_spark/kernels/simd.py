@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+intrinsic: Any = extending.intrinsic  # its type hints keep the typing context, which callers do not pass
 
 LANE = 8
 _LANE_TYPE = ir.VectorType(ir.FloatType(), LANE)

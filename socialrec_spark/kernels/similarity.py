@@ -97,7 +97,7 @@ def pair_similarity(pairs: Rows, mine: Rows, theirs: Rows) -> np.ndarray:
     similarity = np.zeros(len(pairs.indices), np.float32)
     for row in range(len(pairs.indptr) - 1):
         for pair in range(pairs.indptr[row], pairs.indptr[row + 1]):
-            short, one, long, other = mine, row, theirs, np.int64(pairs.indices[pair])
+            short, one, long, other = mine, np.int64(row), theirs, np.int64(pairs.indices[pair])
             if short.indptr[one + 1] - short.indptr[one] > long.indptr[other + 1] - long.indptr[other]:
                 short, one, long, other = long, other, short, one
             at, end = long.indptr[other], long.indptr[other + 1]

@@ -51,7 +51,7 @@ def row_sums(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
 def group(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A stable counting sort of keys below `count`: where each key's run starts, and the order."""
     indptr, order = np.zeros(count + 2, np.int64), np.empty(len(keys), np.int32)
-    _group(np.require(keys, np.int32, "CW"), indptr, order)
+    _group(np.require(keys, np.int32, ["C", "W"]), indptr, order)
     return indptr[:-1], order
 
 

@@ -22,6 +22,7 @@ from socialrec_spark.models.predictor import Predictor, Trained, predict_frame
 from socialrec_spark.models.preparing import cleaned
 from socialrec_spark.models.training import Training
 from socialrec_spark.models.updating import merged
+from socialrec_spark.solvers.factors import Factors
 
 
 @storable
@@ -45,7 +46,7 @@ class RecommenderModel(FittedModel):
         model, network = cls(**dict(settings)), training.network
         influence = network.known_influence.get(InfluenceSettings.within(settings)) if network else None
         model.space, model.training = training.space, training.bare()
-        model.parts = Fit(predictor, training.by_user, network and network.trustees, influence)
+        model.parts = Fit(predictor, training.by_user, network.trustees if network else None, influence)
         return model
 
     def holding(self, space: Space, parts: Fit) -> Self:
@@ -60,6 +61,11 @@ class RecommenderModel(FittedModel):
         if self.parts.predictor is None:
             raise InputError("A model of implicit feedback predicts no ratings. Ask it for recommendations.")
         return Trained(self.parts.predictor, self.settings)
+
+    @property
+    def screen(self) -> Factors | None:
+        """What keeps disliked items out of lists."""
+        return self.parts.predictor.screen(self.training) if self.parts.predictor else None
 
     @property
     def ranker(self) -> Ranker:
@@ -89,8 +95,7 @@ class RecommenderModel(FittedModel):
     def lists(self, audience: Audience, serving: ServingSettings) -> DataFrame:
         """A saved model's `nameTrustees` is not inherited: names are given only to whoever asks for them."""
         settings = self.settings.but(**serving.model_dump(exclude_none=True))
-        screen = self.parts.predictor and self.parts.predictor.screen(self.training)
-        return make_lists(self.training, settings, self.ranker, screen, audience)
+        return make_lists(self.training, settings, self.ranker, self.screen, audience)
 
     def recommendForAllUsers(self, numItems: int) -> DataFrame:
         """As MLlib gives them: the user, and an array of `recommendations`."""
@@ -108,10 +113,9 @@ class RecommenderModel(FittedModel):
         if inputs.ratings is None and inputs.trust is None:
             return self
         settings, (training, changed) = self.settings, merged(self.training, inputs, self.settings)
-        predictor, ranker = (
-            realign(part, self.space, training.space) for part in (self.parts.predictor, self.parts.ranker)
-        )
-        model = self.of(training, settings, predictor and predictor.fold_in(training, settings, changed))
+        predictor = realign(self.parts.predictor, self.space, training.space)
+        ranker = realign(self.parts.ranker, self.space, training.space)
+        model = self.of(training, settings, predictor.fold_in(training, settings, changed) if predictor else None)
         model.parts = replace(model.parts, ranker=ranker and fold_into_ranker(ranker, training, settings, changed))
         return model.setParams(**dict(self.columns))
 

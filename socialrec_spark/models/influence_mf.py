@@ -106,7 +106,7 @@ class InfluenceMF(Recommender):
             with stage("Factorisation"):
                 return run_for(settings.maxIter, _descent(training, settings, start))
         if settings.form == "biased" and isinstance(start, FactorPredictor | None):
-            plain = fit_factors(training, settings, start and start.factors)
+            plain = fit_factors(training, settings, start.factors if start else None)
             with stage("Factorisation"):
                 return SocialPredictor(_pulled(training, settings, plain))
         raise InputError(f"The model to start from is not of the form {settings.form!r}.")

@@ -34,7 +34,7 @@ class LogisticPredictor(Predictor):
         def score(block: Block, users: np.ndarray, items: np.ndarray) -> np.ndarray:
             squashed = logistic(dots(block.indptr, block.indices, users, items).astype(np.float64))
             # The loss gives an id without ratings or links no vector, and g(0) would be the middle of the scale.
-            placed = block.of_rows(users.any(axis=1)) & items.any(axis=1)[block.indices]
+            placed = block.of_rows(users.any(axis=1)) & (np.count_nonzero(items, axis=1) > 0)[block.indices]
             return np.where(placed, scale.low + (scale.high - scale.low) * squashed, scale.mean)
 
         return pairs.blocks.map(score, self.users.own, self.items.at(pairs))
@@ -106,7 +106,7 @@ class PaperLoss:
         seed: int,
         start: LogisticPredictor | None,
     ) -> Iterator[LogisticPredictor]:
-        """The model after each step of users and then items. One fixed step could not suit rows of 1 and 1,000 ratings."""
+        """The model after each step. Each vector has its own: none would suit both 1 rating and 1,000."""
 
         def moved(table: Table, gradients: Blocks[Gradient]) -> Table:
             def move(vectors: np.ndarray, gradient: Gradient) -> np.ndarray:

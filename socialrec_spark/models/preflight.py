@@ -63,9 +63,10 @@ def preflight(inputs: Inputs, space: Space, settings: ModelSettings) -> Prefligh
     blocks = settings.layout(spark, entries).count
     while megabytes(blocks) > settings.taskMegabytes:
         if settings.blocks or blocks > _MOST_BLOCKS:
+            remedy = "blocks" if settings.blocks else "that"
             raise InputError(
                 f"With {blocks:,} blocks a task needs about {megabytes(blocks):,} MB, above taskMegabytes = "
-                f"{settings.taskMegabytes:,}. Raise {'blocks' if settings.blocks else 'that'}, or lower rank or pairBudget."
+                f"{settings.taskMegabytes:,}. Raise {remedy}, or lower rank or pairBudget."
             )
         blocks *= 2
     estimate = Preflight(users - 1, items - 1, pairs, compared, borrowed, blocks, megabytes(blocks))

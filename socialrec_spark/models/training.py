@@ -67,7 +67,7 @@ class Training:
             ratings, total = block["rating"].astype(np.float64), weights.sum(dtype=np.float64)
             mean = ratings @ weights / total if total else 0.0
             ends = ratings.min(initial=np.inf), ratings.max(initial=-np.inf)
-            return [len(ratings), total, mean, np.square(ratings - mean) @ weights, *ends]
+            return [len(ratings), total, mean, float(np.square(ratings - mean) @ weights), *ends]
 
         counts, totals, means, squares, lows, highs = np.array(self.by_user.blocks.map(describe).collect()).T
         if not totals.sum():

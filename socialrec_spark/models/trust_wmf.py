@@ -104,7 +104,7 @@ class TrustWMF(Recommender):
     def train(
         cls, training: Training, settings: TrustWMFSettings, start: FactorPredictor | None = None
     ) -> FactorPredictor:
-        ratings, first = _all_ratings(training, settings), start and start.factors
+        ratings, first = _all_ratings(training, settings), start.factors if start else None
         if settings.solver == "sgd":
             with stage("Factorisation"):
                 return TrustWMFPredictor(run_for(settings.maxIter, settings.sgd(training).iterate(ratings, first)))

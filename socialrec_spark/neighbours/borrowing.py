@@ -31,8 +31,8 @@ class Borrowed:
 
     def pool(self, limit: int | None, **options: Any) -> Pooled:
         links = self.links
-        shared = {"channels": links["channel"], "channel_count": self.channel_count, "seed": self.seed}
-        return pool(links.ids, links.links(links["weight"]), self.lent, limit, **shared, **options)
+        options |= {"channels": links["channel"], "channel_count": self.channel_count, "seed": self.seed}
+        return pool(links.ids, links.links(links["weight"]), self.lent, limit, **options)
 
 
 def channelled(links: Sequence[Matrix | None]) -> Matrix:

@@ -25,7 +25,7 @@ def strongest(mine: Matrix, theirs: Matrix, limit: int, settings: PairSettings, 
 def co_pickers(
     rows: Matrix, flipped: Matrix, row_counts: Table, limit: int, settings: PairSettings, search: str
 ) -> Matrix:
-    """Cosine neighbours on who picked what, whatever the ratings. Shared columns count less the more popular they are."""
+    """Cosine neighbours on who picked what, whatever the ratings. Popular columns count less."""
     mine = rows.map(lambda block: block.holding(value=block.of_rows(block.counts) ** -0.5))
     theirs = flipped.map(
         lambda block, counts: block.holding(

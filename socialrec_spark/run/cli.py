@@ -81,7 +81,8 @@ def _add_options(parser: argparse.ArgumentParser, job: Job) -> None:
 
 
 def _request(options: argparse.Namespace) -> Request:
-    given, values = vars(options), {}
+    given = vars(options)
+    values: dict[str, Any] = {}
     for name in options.config:
         values |= read_config(name)
     values |= parse_assignments(options.set)

@@ -5,6 +5,7 @@ import logging
 import platform
 import time
 import uuid
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
@@ -31,7 +32,7 @@ from socialrec_spark.run.redaction import redact_record, remember_secrets
 from socialrec_spark.run.report.aggregates import summarise
 from socialrec_spark.run.report.page import render
 from socialrec_spark.run.request import JobSettings, OperationSettings, Request
-from socialrec_spark.run.session import checkpoints_in, job_session, suit_to_input
+from socialrec_spark.run.session import checkpoints_in, job_session, suited_to_input
 from socialrec_spark.run.summary import headline, print_summary
 from socialrec_spark.storage import Location
 
@@ -40,10 +41,11 @@ log = logging.getLogger(__name__)
 
 def execute(request: Request) -> None:
     started, operation = time.time(), request.settings(OperationSettings)
-    with journal() as kept:
+    with journal() as kept, ExitStack() as session:
         with stage("Starting Spark"):
             spark = job_session(request.job)
         remember_secrets(dict(spark.sparkContext.getConf().getAll()))
+        session.enter_context(suited_to_input(spark, None if request.model else input_bytes(spark, request.sources)))
         if request.check:
             return _check(spark, request, kept)
         fingerprints, read = fingerprint(spark, request.sources), input_paths(spark, request.sources)
@@ -56,7 +58,7 @@ def execute(request: Request) -> None:
             if output.already_done:
                 return log.info("%s already holds the result for these inputs and settings.", output.folder)
             with checkpoints_in(spark, output.scratch / "checkpoints"):
-                model = model_folder and load_model(spark, model_folder)
+                model = load_model(spark, model_folder) if model_folder else None
                 run = Run(spark, request, _read(spark, request, output.scratch, model), output, model)
                 try:
                     outcome = _work(run)
@@ -96,7 +98,6 @@ def _model_folder(spark: SparkSession, request: Request) -> Location | None:
 def _read(spark: SparkSession, request: Request, scratch: Location, model: RecommenderModel | None) -> Inputs:
     settings, sources, scores_only = request.settings(JobSettings), request.sources, JOBS[request.job].needs_model
     with stage("Reading"):
-        suit_to_input(spark, None if model else input_bytes(spark, sources))
         if model and scores_only:  # new rows mean what the model's own did
             settings = settings.but(
                 **CleaningSettings.within(model.settings).model_dump(exclude=settings.model_fields_set)

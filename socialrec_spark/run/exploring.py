@@ -66,7 +66,7 @@ class RunView:
         return charts(self.record, self._metrics)
 
     def explain(self, user: Any) -> dict[str, pd.DataFrame]:
-        """One user's `ratings`, `trustees`, `neighbours` and `recommendations` with their reasons, where the run has them."""
+        """One user's `ratings`, `trustees`, `neighbours` and `recommendations`, where the run has them."""
         found = self._from_model(user)
         for name, order in (("neighbours", F.desc("similarity")), ("recommendations", F.asc("rank"))):
             if name in self.tables:
@@ -74,7 +74,7 @@ class RunView:
         if "trustees" in found and "influence" in self.tables:
             ranks = self._read("influence").withColumnRenamed("user", "trustee")
             found["trustees"] = found["trustees"].join(ranks, "trustee", "left").orderBy(F.desc("pagerank"))
-        tables = {name: frame.toPandas() for name, frame in found.items()}
+        tables: dict[str, pd.DataFrame] = {name: frame.toPandas() for name, frame in found.items()}
         if all(table.empty for table in tables.values()):
             raise InputError(f"This run knows no user {user!r}.")
         return tables

@@ -45,7 +45,7 @@ class Request:
     borrowed: Sequence[type[Settings]] = ()
 
     def __post_init__(self) -> None:
-        groups = (*self.groups, JobSettings, OperationSettings)
+        groups: list[type[Settings]] = [*self.groups, JobSettings, OperationSettings]
         refuse_unknown(self.values, {key for group in (*groups, *self.borrowed) for key in group.model_fields})
         for group in groups:
             self.settings(group)
@@ -60,11 +60,10 @@ class Request:
             for key, value in self.values.items()
             if any(key in group.model_fields for group in self.borrowed)
         }
-        return handed_on | {
-            key: value
-            for group in (JobSettings, *self.groups)
-            for key, value in self.settings(group).model_dump(mode="json").items()
-        }
+        groups: list[type[Settings]] = [JobSettings, *self.groups]
+        for group in groups:
+            handed_on |= self.settings(group).model_dump(mode="json")
+        return handed_on
 
     def identity(self, fingerprints: dict[str, str]) -> str:
         # Reader options may hide a URL, and another URL is another input.

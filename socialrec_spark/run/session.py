@@ -42,9 +42,11 @@ def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSe
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
-def suit_to_input(spark: SparkSession, size: int | None) -> None:
+@contextmanager
+def suited_to_input(spark: SparkSession, size: int | None) -> Iterator[None]:
     """Spark's 200 partitions and its replanning between stages cost a small input more than the work does."""
     if size is None:
+        yield
         return
     cores = spark.sparkContext.defaultParallelism
     suited = {
@@ -52,9 +54,15 @@ def suit_to_input(spark: SparkSession, size: int | None) -> None:
         "spark.sql.adaptive.enabled": size > _BYTES_PER_PARTITION * cores,
         "spark.sql.inMemoryColumnarStorage.compressed": False,
     }
-    for key, value in suited.items():
-        if not spark.sparkContext.getConf().contains(key):
-            spark.conf.set(key, value)
+    before = {key: spark.conf.get(key) for key in suited if not spark.sparkContext.getConf().contains(key)}
+    for key in before:
+        spark.conf.set(key, suited[key])
+    try:
+        yield
+    finally:  # the session may be a notebook's
+        with suppress(Py4JError, ConnectionError):
+            for key, value in before.items():
+                spark.conf.set(key, str(value))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import pandas as pd
 import tomli_w
@@ -19,7 +20,8 @@ from socialrec_spark.run.report.aggregates import degree_distributions
 
 
 def train_and_evaluate(method: type[Recommender], kinds: Sequence[type[Product]], run: Run) -> None:
-    inputs, output, settings = run.inputs, run.output, run.request.settings(method.settings_type)
+    inputs, output = run.inputs, run.output
+    settings: Any = run.request.settings(method.settings_type)
     if inputs.trust is None and inputs.groups is None and settings != method.without_trust(settings):
         raise InputError("--trust is missing: this method needs to know who trusts whom.")
     run.outcome.model = method.name

@@ -67,7 +67,7 @@ class Sgd:
         def train(cells: Columns, user_rows: np.ndarray, item_rows: np.ndarray, block: int) -> tuple[np.ndarray, ...]:
             order = np.random.default_rng([self.seed % 2**64, epoch, block]).permutation(len(cells["user"]))
             vectors = user_rows.copy(), item_rows.copy()
-            entries = (cells[name] for name in ("user", "item", "target", "weight", "pseudo"))
+            entries = cells["user"], cells["item"], cells["target"], cells["weight"], cells["pseudo"]
             descend(order, *entries, rates, *vectors, cells["user_shares"], cells["item_shares"])
             return vectors
 

@@ -34,7 +34,7 @@ class BaseModels:
 def features(
     training: Training, settings: BlendSettings, base: BaseModels, edges: list[float], pairs: Matrix
 ) -> Blocks[Columns]:
-    """A float32 column per feature, in standard units, with an entry per pair. `edges` divide the ratings into levels."""
+    """A float32 column per feature, in standard units, for each pair. `edges` divide the ratings into levels."""
     by_user, by_item, users, items = training.once(("profiles", base), lambda: _profiles(training, base.biases, edges))
     names = [*_PROFILE, *(f"level_{level}" for level in range(len(edges) + 1))]
 
@@ -177,7 +177,7 @@ def _from_items(
     names = list(kinds)
 
     def on_similar(block: Block, mine: Block, *similar: Rows) -> Columns:
-        found = {}
+        found: Columns = {}
         for name, rows in zip(names, similar, strict=True):
             total, weight = (
                 pool(mine.ids, mine.links(values), rows, 0, wanted=block.rows()).total[:, 0]

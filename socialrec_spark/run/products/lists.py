@@ -18,6 +18,7 @@ from socialrec_spark.models.lists.fitting import fit_ranker
 from socialrec_spark.models.lists.serving import Audience, make_lists, popular_lists
 from socialrec_spark.models.lists.settings import ServingSettings
 from socialrec_spark.models.ml import without_working
+from socialrec_spark.progress import stage
 from socialrec_spark.run.context import Run
 from socialrec_spark.run.fitting import Fitting
 from socialrec_spark.run.products.base import Product
@@ -59,12 +60,10 @@ class ListProduct(Product):
         audience = Audience(fold.held_out.select("user"), inputs.allowed, inputs.blocked)
         if inputs.test is not None and inputs.users is None:
             self._made = self._for_everyone(model)
-        twin, settings = fitting.twin.model.parts.predictor, fitting.settings.but(listTrust=False, nameTrustees=False)
+        screen, settings = fitting.twin.model.screen, fitting.settings.but(listTrust=False, nameTrustees=False)
         lists = {
             str(self.run.outcome.model): self._made or model.lists(audience, self.serving),
-            "no_trust": make_lists(
-                training, settings, fit_ranker(training, settings), twin and twin.screen(training), audience
-            ),
+            "no_trust": make_lists(training, settings, fit_ranker(training, settings), screen, audience),
             "popularity": popular_lists(training, self.serving.top, audience),
         }
         columns = "user", "rank", "item", "_popularity", "_user_ratings"
@@ -74,6 +73,7 @@ class ListProduct(Product):
         raters, catalogue = (
             counts.map(np.count_nonzero).sum() for counts in (training.user_counts, training.item_counts.own)
         )
-        figures = list_metrics(together, fold.held_out, self.serving.top, int(raters), int(catalogue))
+        with stage("Evaluation"):
+            figures = list_metrics(together, fold.held_out, self.serving.top, int(raters), int(catalogue))
         together.unpersist()
         return figures

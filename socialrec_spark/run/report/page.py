@@ -31,22 +31,18 @@ def verdicts(record: Mapping[str, Any], metrics: pd.DataFrame) -> list[str]:
         ("ndcg", "popularity", "that of the most popular items"),
     ):
         if (share := gain(rival, "all", metric)) is not None:
-            found.append(
-                f"{metric.upper()} is {means[model, 'all', metric]:.4f}, {abs(share):.1%} {'better' if share >= 0 else 'worse'} than {what}."
-            )
+            found.append(f"{metric.upper()} is {means[model, 'all', metric]:.4f}, {_by(share)} than {what}.")
     for metric, subject in (("rmse", "predicted ratings"), ("ndcg", "lists")):
         if (share := gain(twin, "all", metric)) is not None:
             effect = "made no real difference to" if abs(share) < _TOO_SMALL else "helped" if share > 0 else "harmed"
             cold = gain(twin, "cold_users", metric)
-            for_cold = (
-                ""
-                if cold is None
-                else f", and {abs(cold):.2%} {'better' if cold >= 0 else 'worse'} for users with under five ratings"
-            )
-            found.append(
-                f"Trust {effect} the {subject}: {metric.upper()} is {abs(share):.2%} {'better' if share >= 0 else 'worse'} than without it{for_cold}."
-            )
+            for_cold = "" if cold is None else f", and {_by(cold)} for users with under five ratings"
+            found.append(f"Trust {effect} the {subject}: {metric.upper()} is {_by(share)} than without it{for_cold}.")
     return found or ["Nothing was held out, so this run has no metrics."]
+
+
+def _by(gain: float) -> str:
+    return f"{abs(gain):.2%} {'better' if gain >= 0 else 'worse'}"
 
 
 def render(record: Mapping[str, Any], metrics: pd.DataFrame, brief: bool = False) -> str:

@@ -1,0 +1,183 @@
+"""The main job through spark-submit: on a standalone cluster, installed in other ways, and disturbed."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from servers import kill_tree, s3_server, standalone_cluster
+from support import ROOT, finish, options, read, submit
+
+from socialrec_spark.run.cli import main
+
+QUICK = ["--set", "pagerankRounds=8", "maxIter=3", "listIter=2", "validationShare=0", "blocks=2", "report=false"]
+# Short runs end before the optimising compiler pays for itself.
+QUICK_JVM = [f"--conf=spark.{role}.extraJavaOptions=-XX:TieredStopAtLevel=1" for role in ("driver", "executor")]
+UV = Path(sys.executable).with_name("uv")
+
+
+@pytest.fixture(scope="module")
+def arguments(sample, tmp_path_factory):
+    return [*options(**sample.save(tmp_path_factory.mktemp("inputs"))), *QUICK]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(arguments, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed") / "run"
+    assert main(["trust-wmf", *arguments, "--top=0", f"--output={folder}"]) == 0
+    return read(folder, "predictions")
+
+
+def assert_same(run, undisturbed):
+    assert (run / "_SUCCESS").exists()
+    pd.testing.assert_frame_equal(read(run, "predictions"), undisturbed, atol=1e-5, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Its workers have no home folder to write to."""
+    folder = tmp_path_factory.mktemp("cluster")
+    (nowhere := folder / "a file is no folder").touch()
+    with standalone_cluster(folder, {"HOME": nowhere, "XDG_CACHE_HOME": nowhere}) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def on_cluster(cluster, tmp_path_factory):
+    """Executors get the code as a zip. `-S` hides the link that an editable install leaves to the checkout."""
+    folder = tmp_path_factory.mktemp("code")
+    code, python = shutil.make_archive(folder / "code", "zip", ROOT, "socialrec_spark"), folder / "python"
+    libraries = sysconfig.get_path("purelib")
+    python.write_text(f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{libraries}" exec "{sys.executable}" -S "$@"\n')
+    python.chmod(0o755)
+    assert subprocess.run([python, "-c", "import socialrec_spark"], cwd="/", capture_output=True).returncode
+    pythons = [f"--conf=spark.pyspark.python={python}", f"--conf=spark.pyspark.driver.python={sys.executable}"]
+    return [*cluster.submit_options, *QUICK_JVM, *pythons, f"--py-files={code}"]
+
+
+def test_routed_factors_on_separate_executors_give_the_same_model(on_cluster, arguments, undisturbed, tmp_path):
+    secret = ["--conf=spark.sql.ansi.enabled=false", "--conf=spark.hadoop.shop.password=open-sesame"]
+    asked = [*arguments, "broadcastMegabytes=0", "--top=0", f"--output={tmp_path / 'run'}"]
+    log = finish(submit("trust_wmf", asked, [*on_cluster, *secret], cwd=tmp_path))
+    assert_same(tmp_path / "run", undisturbed)
+    assert "open-sesame" not in log + (tmp_path / "run/run.json").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victims", ["executor_pids", "python_worker_pids"])
+def test_kills_in_pagerank_training_and_scoring_change_nothing(
+    cluster, on_cluster, arguments, undisturbed, tmp_path, victims
+):
+    asked = [*arguments, "broadcastMegabytes=0", "--top=0", f"--output={tmp_path / 'run'}"]
+    process = submit("trust_wmf", asked, on_cluster, cwd=tmp_path)
+    # The bias model is the last thing trained before the held-out rows are scored.
+    moments, log = [("PageRank", 6), ("iteration 1 of 3", 0.2), ("iteration 6 of 6", 0.5)], []
+    for line in process.stdout:
+        log.append(line)
+        if moments and moments[0][0] in line:
+            time.sleep(moments.pop(0)[1])
+            while not (pids := getattr(cluster, victims)()):
+                assert process.poll() is None
+                time.sleep(0.2)
+            psutil.Process(pids[0]).kill()
+    assert process.wait() == 0 and not moments, "".join(log)[-4000:]
+    assert_same(tmp_path / "run", undisturbed)
+
+
+@pytest.mark.slow
+def test_a_driver_killed_at_twenty_moments_resumes(arguments, undisturbed, tmp_path):
+    def start(run):
+        process = submit("trust_wmf", [*arguments, "--top=0", f"--output={run}"], QUICK_JVM, cwd=tmp_path)
+        next(line for line in process.stdout if "Starting Spark" in line)
+        return process, time.monotonic()
+
+    process, started = start(tmp_path / "timed")
+    finish(process)
+    whole, moments, kills, resumed = time.monotonic() - started, random.Random(0), 0, set()
+    while kills < 20:
+        run = tmp_path / f"after-{kills}"
+        while not (run / "_SUCCESS").exists():
+            process, _ = start(run)
+            try:
+                process.communicate(timeout=moments.uniform(0.1, 0.9) * whole if kills < 20 else None)
+                assert process.returncode == 0
+            except subprocess.TimeoutExpired:
+                kill_tree(psutil.Process(process.pid))
+                kills += 1
+        assert_same(run, undisturbed)
+        record = json.loads((run / "run.json").read_text())
+        assert all(len(pd.read_parquet(run / table)) for table in [*record["tables"], "model/vectors"])
+        resumed.update(record["resumed"])
+    assert {"influence", "scored-0"} <= resumed
+
+
+def installed(folder, *requirements):
+    """A new environment's `socialrec` command, run outside the checkout."""
+    subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, folder / "env"], check=True)
+    subprocess.run([UV, "pip", "install", "--quiet", "--python", folder / "env", *requirements], check=True, cwd=folder)
+
+    def socialrec(*arguments, **environment):
+        command = ["env", "-u", "PYSPARK_PYTHON", "-u", "SPARK_HOME", *(f"{k}={v}" for k, v in environment.items())]
+        command += [folder / "env/bin/socialrec", *arguments]
+        return finish(
+            subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        )
+
+    return socialrec
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_runs_a_preset(arguments, tmp_path, source):
+    subprocess.run([UV, "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
+    socialrec = installed(tmp_path, next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}")
+    socialrec("trust-wmf", *arguments, "report=true", "--config=trust_wmf_paper", "--output=run")
+    found = read(tmp_path / "run", "predictions")
+    assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["solver"] == "sgd"
+    assert np.corrcoef(found.prediction, found.rating)[0, 1] > 0.3 and (tmp_path / "run/report.html").exists()
+
+
+@pytest.mark.slow
+def test_spark_3_5_in_ansi_mode_gives_the_same_result(arguments, undisturbed, tmp_path):
+    socialrec = installed(tmp_path, ROOT, "pyspark==3.5.*", "graphframes-py==0.11.0")
+    ansi = "--conf spark.sql.ansi.enabled=true pyspark-shell"
+    socialrec("trust-wmf", *arguments, "--output=run", PYSPARK_SUBMIT_ARGS=ansi)
+    assert json.loads((tmp_path / "run/run.json").read_text())["versions"]["spark"].startswith("3.5")
+    assert_same(tmp_path / "run", undisturbed)
+
+
+@pytest.mark.slow
+def test_the_packed_environment_serves_workers_that_have_only_python(cluster, arguments, undisturbed, tmp_path):
+    subprocess.run([ROOT / "scripts/pack", tmp_path / "socialrec.tar.gz"], check=True)
+    bare = Path(sys.executable).resolve()
+    assert subprocess.run([bare, "-c", "import numba"], capture_output=True).returncode
+    packed = [
+        f"--archives={tmp_path / 'socialrec.tar.gz'}#environment",
+        "--conf=spark.pyspark.python=./environment/python",
+        f"--conf=spark.pyspark.driver.python={sys.executable}",
+        f"--conf=spark.executorEnv.SOCIALREC_PYTHON={bare}",
+    ]
+    asked = [*arguments, f"--output={tmp_path / 'run'}"]
+    finish(submit("trust_wmf", asked, [*cluster.submit_options, *QUICK_JVM, *packed], cwd=tmp_path))
+    assert_same(tmp_path / "run", undisturbed)
+
+
+@pytest.mark.slow
+def test_runs_checkpoints_and_inputs_live_on_s3(arguments, undisturbed, tmp_path):
+    """The second job reads the first one's model from the store, and its predictions as test rows."""
+    with s3_server() as store:
+        spark_options, series = [*store.submit_options, *QUICK_JVM], f"{store.bucket_url}/nightly"
+        routed = [*arguments, "broadcastMegabytes=0", "--top=0", f"--output={series}", "--run-id=monday"]
+        log = finish(submit("trust_wmf", routed, spark_options, cwd=tmp_path))
+        scoring = options(model=f"{series}/model", test=f"{series}/monday/predictions", top=0, output=tmp_path / "run")
+        log += finish(submit("recommend", scoring, spark_options, cwd=tmp_path))
+    assert_same(tmp_path / "run", undisturbed)
+    assert store.secret_key not in log + (tmp_path / "run/run.json").read_text()

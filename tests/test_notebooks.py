@@ -1,0 +1,63 @@
+"""The notebooks, and exploring a run over Spark Connect."""
+
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from servers import free_ports
+from support import ROOT
+
+from socialrec_spark import new_run, read_inputs
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+INPUTS = ROOT / "tests" / "data" / "inputs"
+
+
+def test_notebooks_are_committed_without_outputs_and_run(tmp_path, monkeypatch):
+    """In one kernel, to start Spark once. Each begins with no names defined."""
+    monkeypatch.setenv("PYSPARK_SUBMIT_ARGS", "--driver-java-options -XX:TieredStopAtLevel=1 pyspark-shell")
+    cells = []
+    for path in NOTEBOOKS:
+        cells += [nbformat.v4.new_code_cell("%reset -f"), *nbformat.read(path, 4).cells]
+    for number, cell in enumerate(cells):
+        cell.id = str(number)
+    assert len(NOTEBOOKS) == 4 and not any(cell.get("outputs") for cell in cells)
+    client = NotebookClient(nbformat.v4.new_notebook(cells=cells), resources={"metadata": {"path": tmp_path}})
+    shown = [output.get("data", {}) for cell in client.execute().cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in data for data in shown) == 9
+    assert sum("Trust helped" in data.get("text/html", "") for data in shown) == 2
+
+
+def test_files_are_read_as_a_job_reads_them(spark):
+    ratings, trust = read_inputs(spark, INPUTS / "same-excel.csv", INPUTS / "same-trust-noise.csv")
+    assert (ratings.count(), trust.count()) == (26, 6)
+
+
+OVER_CONNECT = """
+import sys
+from pyspark.sql import SparkSession
+from socialrec_spark import InputError, TrustWMF, open_run
+
+spark = SparkSession.builder.remote("local[1]").config("spark.connect.grpc.binding.address", "127.0.0.1")
+spark = spark.config("spark.connect.grpc.binding.port", sys.argv[2]).getOrCreate()
+run = open_run(spark, sys.argv[1])
+print(type(spark).__module__, len(run.explain("007")["ratings"]), len(run.results), len(run.charts()) > 0)
+try:
+    TrustWMF().fit(run.predictions)
+except InputError as error:
+    print(error)
+"""
+
+
+@pytest.mark.slow
+def test_over_spark_connect_runs_open_and_training_is_refused(spark, tmp_path):
+    inputs = {"ratings": INPUTS / "ratings.csv", "trust": INPUTS / "trust.csv"}
+    run = new_run(spark, "trust-wmf", tmp_path / "run", {"pagerankRounds": 2, "top": 0}, **inputs)
+    command = [sys.executable, "-c", OVER_CONNECT, tmp_path / "run", str(*free_ports(1))]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert f"pyspark.sql.connect.session {len(run.explain('007')['ratings'])} 4 True" in done.stdout, done.stderr[
+        -3000:
+    ]
+    assert "need a classic Spark session" in done.stdout
