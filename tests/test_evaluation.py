@@ -7,7 +7,7 @@ from socialrec_spark.blocks.matrix import Block, concatenate
 from socialrec_spark.data.inputs import from_frames
 from socialrec_spark.evaluation.bootstrap import paired_differences
 from socialrec_spark.evaluation.folds import SplitSettings, folds
-from socialrec_spark.evaluation.ranking import list_metrics
+from socialrec_spark.evaluation.ranking import ListScoring
 from socialrec_spark.models.preparing import prepare
 from socialrec_spark.models.settings import ModelSettings
 
@@ -44,29 +44,31 @@ def test_a_split_by_time_hides_later_ratings_and_edges(spark):
 
 
 def test_list_metrics_worked_by_hand(spark):
-    rows = [
-        ("m", "a", 1, "x", 4, 9),
-        ("m", "a", 2, "y", 2, 9),
-        ("m", "a", 3, "z", 1, 9),
-        ("m", "unscored", 1, "w", 1, 9),
-    ]
-    lists = spark.createDataFrame(
-        rows, "model string, user string, rank int, item string, _popularity int, _user_ratings int"
+    """Users a and b are known, and c and d are strangers who share a list. Item q is new."""
+    known = [("a", "w"), ("b", "x"), ("b", "y"), ("b", "z"), ("e", "v"), ("f", "v")]
+    inputs = from_frames(
+        spark.createDataFrame([(*pair, 3.0) for pair in known], "user string, item string, rating double"), None
     )
-    held_out = spark.createDataFrame([("a", "x"), ("a", "z"), ("b", "x")], "user string, item string")
+    training = prepare(inputs, ModelSettings(blocks=1))  # ids are numbered in order, from 1
+    entries = np.array([(1, 3, 1, 2), (1, 4, 2, 1), (1, 5, 3, 4), (3, 2, 1, 1), (0, 4, 1, 1)], np.int32).T
+    lists = training.space.layout.each(
+        lambda _: dict(zip(("row", "column", "rank", "popularity"), entries, strict=True))
+    )
+    held_out = spark.createDataFrame([*map(tuple, ["ax", "az", "bv", "cy", "cq", "dx"])], "user string, item string")
     found = {
-        metric: value
-        for _, segment, metric, value, _ in list_metrics(lists, held_out, 3, users=8, items=10)
-        if segment == "all"
+        (segment, metric): value for segment, metric, value, _ in ListScoring(training, held_out, 3).figures(lists)
     }
     by_hand = {
-        "ndcg": 1.5 / (1 + 1 / np.log2(3)) / 2,
-        "precision": 1 / 3,
-        "recall": 0.5,
-        "map": (1 + 2 / 3) / 4,
-        "hit_rate": 0.5,
+        "ndcg": (1.5 + 1) / (1 + 1 / np.log2(3)) / 4,
+        "precision": (2 / 3 + 1 / 3) / 4,
+        "recall": (1 + 1 / 2) / 4,
+        "map": ((1 + 2 / 3) / 2 + 1 / 2) / 4,
+        "hit_rate": 2 / 4,
+        "novelty": (1 + 2 + 2) / 3,
+        "coverage": 3 / 5,
     }
-    assert found == pytest.approx(by_hand | {"coverage": 0.3, "novelty": 2.0})
+    assert {metric: found["all", metric] for metric in by_hand} == pytest.approx(by_hand)
+    assert found["users_0", "recall"] == 0.25
 
 
 def test_bootstrap_interval_agrees_with_the_normal_approximation(spark):

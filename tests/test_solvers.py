@@ -164,7 +164,7 @@ def test_long_routed_training_cuts_its_lineage_and_clears_up(spark, tmp_path, it
             for size in (0, 10**6)
         )
         np.testing.assert_allclose(whole(routed.users.own), whole(broadcast.users.own), atol=1e-6)
-        assert 1 <= len(list(tmp_path.glob("*/rdd-*"))) <= 2
+        assert 1 <= len(list(tmp_path.glob("*/rdd-*"))) <= 4
     del routed, broadcast
     assert persisted(spark) <= before
     assert not list(tmp_path.glob("*/rdd-*"))

@@ -24,7 +24,7 @@ from socialrec_spark.blocks.worker import tune_worker
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
-_MAX_SHUFFLES = 24  # in one lineage; far below what overflows the JVM's stack
+_MAX_DEPTH = 40  # shuffles and stores in one lineage; far below what overflows the JVM's stack
 _tokens = count()
 
 
@@ -76,7 +76,7 @@ class Layout:
         broadcast = shared.broadcast
         return self.each(lambda _: unpark(broadcast.value), shared)
 
-    def deliver(self, parcels: RDD, holds: tuple[Held, ...] = (), shuffles: int = 0) -> "Blocks[list[Any]]":
+    def deliver(self, parcels: RDD, holds: tuple[Held, ...] = (), depth: int = 0) -> "Blocks[list[Any]]":
         """Shuffle (block, sender, piece) triples. Each block gets its pieces in the order of their senders."""
         token = next(_tokens)
         keyed = parcels.map(lambda parcel: (parcel[0], (token, parcel[1:])))
@@ -84,7 +84,7 @@ class Layout:
         def pieces(task: _Task) -> list[Any]:
             return [piece for _, piece in sorted(task.received.pop(token, []), key=lambda parcel: parcel[0])]
 
-        return Blocks(self, {token: keyed.partitionBy(self.count, _same)}, pieces, holds, shuffles + 1)
+        return Blocks(self, {token: keyed.partitionBy(self.count, _same)}, pieces, holds, depth + 1)
 
     @cached_property
     def blank(self) -> RDD:
@@ -98,7 +98,7 @@ class Blocks(Generic[T]):
     _sources: dict[int, RDD]
     _compute: Callable[[_Task], T]
     _holds: tuple[Held, ...] = ()  # caches and broadcasts that must outlive this expression
-    _shuffles: int = 0
+    _depth: int = 0
 
     def map(self, function: Callable[..., U], *others: "Blocks[Any]") -> "Blocks[U]":
         """`function` of this block's value and the others'. It must not change its arguments."""
@@ -109,13 +109,13 @@ class Blocks(Generic[T]):
             {token: rdd for blocks in inputs for token, rdd in blocks._sources.items()},
             lambda task: function(*[task.value(compute) for compute in computes]),
             tuple({id(held): held for blocks in inputs for held in blocks._holds}.values()),
-            max(blocks._shuffles for blocks in inputs),
+            max(blocks._depth for blocks in inputs),
         )
 
     def exchange(self: "Blocks[Iterable[tuple[int, U]]]") -> "Blocks[list[U]]":
         """Send each (block, piece) to its block."""
         parcels = self._lineage(lambda sender, pieces: ((int(block), sender, piece) for block, piece in pieces))
-        return self.layout.deliver(parcels, self._holds, self._shuffles)
+        return self.layout.deliver(parcels, self._holds, self._depth)
 
     def collect(self) -> list[T]:
         release_unused()
@@ -134,7 +134,7 @@ class Blocks(Generic[T]):
         `sweep` also deletes the files of the shuffles that fed them, which Spark would keep as long as the result.
         """
         release_unused()
-        spark, token, cut = self.layout.spark, next(_tokens), self._shuffles >= _MAX_SHUFFLES
+        spark, token, cut = self.layout.spark, next(_tokens), self._depth >= _MAX_DEPTH
         folder = None if cut else self.layout.new_parking()
         rdd = self._lineage(lambda block, value: [(block, (token, park(value, folder)))])
         rdd.persist(StorageLevel.MEMORY_AND_DISK)
@@ -145,8 +145,8 @@ class Blocks(Generic[T]):
         if sweep:
             rdd.cleanShuffleDependencies()
         inputs = () if cut else tuple(held for held in self._holds if not now or held.irreplaceable)
-        holds, shuffles = (Stored(spark, rdd, folder), *inputs), 0 if cut else self._shuffles
-        return Blocks(self.layout, {token: rdd}, lambda task: unpark(task.received[token][0]), holds, shuffles)
+        holds, depth = (Stored(spark, rdd, folder), *inputs), 0 if cut else self._depth + 1
+        return Blocks(self.layout, {token: rdd}, lambda task: unpark(task.received[token][0]), holds, depth)
 
     def rdd(self, emit: Callable[[int, T], Iterable[Any]]) -> RDD:
         """An RDD of what `emit` makes of each block's number and value. It stays valid after this object is gone."""

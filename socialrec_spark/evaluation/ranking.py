@@ -1,69 +1,77 @@
 """How good lists are, over the whole catalogue and every held-out user."""
 
-import math
-
+import numpy as np
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
+from socialrec_spark.blocks.frames import to_columns
+from socialrec_spark.blocks.matrix import Columns, concatenate, deal
+from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.evaluation.ratings import COLD_BELOW
+from socialrec_spark.models.training import Training
+
+_METRICS = "ndcg", "precision", "recall", "map", "hit_rate", "novelty"
+_SEGMENTS = {"all": np.inf, "cold_users": COLD_BELOW, "users_0": 1}  # users with fewer training ratings than this
 
 
-def list_metrics(
-    lists: DataFrame, held_out: DataFrame, top: int, users: int, items: int
-) -> list[tuple[str, str, str, float, int]]:
-    """(model, segment, metric, value, users) for lists that have a `model` column. Each held-out item is a hit.
+class ListScoring:
+    """Each held-out item is a hit, whatever its rating."""
 
-    `users` and `items` count those with training ratings. Novelty is in bits: −log2 of an item's share of the users.
-    """
-    truth = held_out.select("user", "item", F.lit(True).alias("hit"))
-    sizes = truth.groupBy("user").agg(F.count("*").alias("held"))
-    per_list = (
-        lists.join(truth, ["user", "item"], "left")
-        .groupBy("model", "user")
-        .agg(
-            F.sort_array(F.collect_list(F.when(F.col("hit"), F.col("rank")))).alias("ranks"),
-            F.avg(-F.log2(F.col("_popularity") / users)).alias("bits"),
-            F.max("_user_ratings").alias("known"),
+    def __init__(self, training: Training, held_out: DataFrame, top: int) -> None:
+        self.training, self.top = training, top
+        # Strangers share one row and one list, but each is scored in their own right.
+        rows = training.space.encode(held_out).selectExpr(
+            "_row AS row", "_column AS column", "xxhash64(user) AS person"
         )
-    )
-    models = F.broadcast(lists.select("model").distinct())
-    scored = sizes.crossJoin(models).join(per_list, ["model", "user"], "left")
-    depth, hits = F.least("held", F.lit(top)), F.coalesce(F.array_size("ranks"), F.lit(0))
-    ideals = [sum(1 / math.log2(rank + 2) for rank in range(count)) for count in range(top + 1)]
-    per_user = {
-        "ndcg": F.expr("aggregate(ranks, 0D, (sum, rank) -> sum + 1 / log2(rank + 1))")
-        / F.array(*map(F.lit, map(float, ideals)))[depth.cast("int")],
-        "precision": hits / top,
-        "recall": hits / F.col("held"),
-        "map": F.expr("aggregate(transform(ranks, (rank, k) -> (k + 1) / rank), 0D, (sum, share) -> sum + share)")
-        / depth,
-        "hit_rate": (hits > 0).cast("double"),
-        "novelty": F.col("bits"),
-    }
-    known = F.coalesce("known", F.lit(0))
-    segments = F.array_compact(
-        F.array(F.lit("all"), F.when(known < COLD_BELOW, "cold_users"), F.when(known == 0, "users_0"))
-    )
-    means = [
-        F.avg(value if name == "novelty" else F.coalesce(value, F.lit(0.0))).alias(name)
-        for name, value in per_user.items()
-    ]
-    rows = (
-        scored.withColumn("segment", F.explode(segments))
-        .groupBy("model", "segment")
-        .agg(F.count("*").alias("users"), *means)
-        .collect()
-    )
-    distinct = lists.join(sizes, "user", "left_semi").groupBy("model").agg(F.count_distinct("item"))
-    shown = {row[0]: row[1] for row in distinct.collect()}
-    figures = [
-        (row.model, row.segment, name, row[name], row.users)
-        for row in rows
-        for name in per_user
-        if row[name] is not None
-    ]
-    return figures + [
-        (row.model, "all", "coverage", shown.get(row.model, 0) / items, row.users)
-        for row in rows
-        if row.segment == "all"
-    ]
+        self.held = to_columns(rows, training.space.layout).store()
+        self.raters, self.catalogue = (
+            int(counts.map(np.count_nonzero).sum()) for counts in (training.user_counts, training.item_counts.own)
+        )
+
+    def figures(self, lists: Blocks[Columns]) -> list[tuple[str, str, float, int]]:
+        """(segment, metric, value, users) for entries with `row`, `column`, `rank` and `popularity`."""
+        top, raters, count = self.top, self.raters, lists.layout.count
+
+        def totals(listed: Columns, held: Columns, known: np.ndarray) -> np.ndarray:
+            rows, values = per_person(listed, held, top, raters)
+            chosen = [values[known[rows // count] < below] for below in _SEGMENTS.values()]
+            return np.array([[np.nansum(part, axis=0), np.isfinite(part).sum(axis=0)] for part in chosen])
+
+        sums = lists.map(totals, self.held, self.training.user_counts).sum()
+        found = [
+            (segment, metric, float(total / users), int(counts[0]))
+            for segment, (added, counts) in zip(_SEGMENTS, sums, strict=True)
+            for metric, total, users in zip(_METRICS, added, counts, strict=True)
+            if users
+        ]
+        return [*found, ("all", "coverage", self._items_shown(lists) / self.catalogue, int(sums[0, 1, 0]))]
+
+    def _items_shown(self, lists: Blocks[Columns]) -> int:
+        count = lists.layout.count
+        shown = lists.map(
+            lambda listed, held: np.unique(listed["column"][np.isin(listed["row"], held["row"])]), self.held
+        )
+        gathered = shown.map(lambda items: deal({"row": items}, count)).exchange()
+        return int(gathered.map(lambda pieces: len(np.unique(concatenate(pieces)["row"]))).sum())
+
+
+def per_person(listed: Columns, held: Columns, top: int, raters: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each held-out person's row, and their metrics. Novelty is −log2 of an item's share of the raters, or NaN."""
+    _, first, person, sizes = np.unique(held["person"], return_index=True, return_inverse=True, return_counts=True)
+    keys, wanted = (entries["row"].astype(np.int64) << 32 | entries["column"] for entries in (listed, held))
+    order = np.argsort(keys)
+    place = np.searchsorted(keys[order], wanted)
+    found = np.append(keys[order], -1)[place] == wanted
+    finder, rank = person[found], listed["rank"][order[place[found]]]
+    in_order = np.lexsort((rank, finder))
+    finder, rank = finder[in_order], rank[in_order]
+    hits_so_far = 1 + np.arange(len(rank)) - np.searchsorted(finder, finder)
+
+    def total(values: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(finder, values, len(sizes))
+
+    rows, depth, hits = held["row"][first], np.minimum(sizes, top), total()
+    owners, owner = np.unique(listed["row"], return_inverse=True)
+    bits = np.bincount(owner, -np.log2(listed["popularity"] / raters)) / np.bincount(owner)
+    novelty = np.where(np.isin(rows, owners), np.append(bits, np.nan)[np.searchsorted(owners, rows)], np.nan)
+    ndcg = total(1 / np.log2(rank + 1)) / np.cumsum(1 / np.log2(np.arange(top) + 2))[depth - 1]
+    return rows, np.column_stack([ndcg, hits / top, hits / sizes, total(hits_so_far / rank) / depth, hits > 0, novelty])

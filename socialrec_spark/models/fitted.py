@@ -6,17 +6,18 @@ from typing import Any, Self, cast
 from pyspark.sql import DataFrame
 
 from socialrec_spark.blocks.index import quoted
-from socialrec_spark.blocks.matrix import Matrix
+from socialrec_spark.blocks.matrix import Columns, Matrix
 from socialrec_spark.blocks.space import Space
+from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.data.inputs import Inputs
 from socialrec_spark.errors import InputError
 from socialrec_spark.graph.network import Network
 from socialrec_spark.graph.pagerank import InfluenceSettings
 from socialrec_spark.models.lists.fitting import Ranker, fit_ranker, fold_into_ranker
-from socialrec_spark.models.lists.serving import Audience, make_lists
+from socialrec_spark.models.lists.serving import Audience, lists_frame, make_lists
 from socialrec_spark.models.lists.settings import ServingSettings
-from socialrec_spark.models.ml import FittedModel, nested, require_columns, without_working
+from socialrec_spark.models.ml import FittedModel, nested, require_columns
 from socialrec_spark.models.parts import realign, storable
 from socialrec_spark.models.predictor import Predictor, Trained, predict_frame
 from socialrec_spark.models.preparing import cleaned
@@ -90,10 +91,14 @@ class RecommenderModel(FittedModel):
             raise InputError(f"A list needs at least one entry, not {top}.")
         names = self.columns
         ids = [_ids(users, names.userCol), _ids(allowed, names.itemCol), _ids(blocked, names.itemCol)]
-        return without_working(self.lists(Audience(*ids), ServingSettings.parse({"top": top, **serving})))
+        audience, asked = Audience(*ids), ServingSettings.parse({"top": top, **serving})
+        return self.lists_frame(self.lists(audience, asked), audience, asked)
 
-    def lists(self, audience: Audience, serving: ServingSettings) -> DataFrame:
+    def lists_frame(self, entries: Blocks[Columns], audience: Audience, serving: ServingSettings) -> DataFrame:
         """A saved model's `nameTrustees` is not inherited: names are given only to whoever asks for them."""
+        return lists_frame(self.training, entries, audience, self.parts.predictor is not None, serving.nameTrustees)
+
+    def lists(self, audience: Audience, serving: ServingSettings) -> Blocks[Columns]:
         settings = self.settings.but(**serving.model_dump(exclude_none=True))
         return make_lists(self.training, settings, self.ranker, self.screen, audience)
 

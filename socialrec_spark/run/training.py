@@ -50,7 +50,8 @@ def train_and_evaluate(method: type[Recommender], kinds: Sequence[type[Product]]
         fitting = Fitting(method, everything, given, run, "all", run.model, settled=run.model is None)
     with stage("Writing"):
         note("degrees", degree_distributions(everything))
-        for name, table in method.tables(everything, fitting.settings).items():
+        tables = method.tables(everything, fitting.settings) if settings.feedback == "explicit" else {}
+        for name, table in tables.items():
             run.publish(name, table)
         for product in products:
             product.publish(fitting.model)

@@ -19,7 +19,7 @@ from socialrec_spark.progress import stage
 from socialrec_spark.solvers.factors import Factors
 
 _DISLIKE_DEVIATIONS = 0.75
-_LISTED = "row int, rank int, column int, score double, _popularity int, _user_ratings int"
+_LISTED = "row int, rank int, column int, score double, trusted_raters int, led_by int"
 
 
 @dataclass(frozen=True)
@@ -58,15 +58,15 @@ class Audience:
 
 def make_lists(
     training: Training, settings: ListSettings, ranker: Ranker, screen: Factors | None, audience: Audience
-) -> DataFrame:
-    """`user, rank, item, score, trusted_raters, led_by`, and `predicted_rating` if there is a `screen`."""
+) -> Blocks[Columns]:
+    """Stored entries with `rank`, `score`, the reasons, and `predicted_rating` if there is a `screen`."""
     weights, top = np.array(ranker.weights), settings.top
 
     def cut(block: Block, known: np.ndarray, linked: np.ndarray, verdict: Columns) -> Columns:
         score, leader = choice.utilities(block.indptr, block["signals"], choice.gates(known, linked), weights)
-        reasons = {"trusted_raters": block["trusted_raters"], "led_by": leader, "_popularity": block["signals"][:, -1]}
+        reasons = {"trusted_raters": block["trusted_raters"], "led_by": leader, "popularity": block["signals"][:, -1]}
         liked = block.holding(score=score, **reasons, **verdict)
-        return _first(liked.keep(verdict["liked"]) if verdict else liked, known, top)
+        return _first(liked.keep(verdict["liked"]) if verdict else liked, top)
 
     with stage("Lists"):
         found = candidates(
@@ -74,29 +74,29 @@ def make_lists(
         )
         found = found.store(now=False)
         verdicts = _judge(training, found, screen, settings.minRating) if screen else found.blocks.map(lambda _: {})
-        entries = found.blocks.map(cut, training.user_counts, degrees(training, settings), verdicts).store()
-    frame = to_frame(
-        entries, f"{_LISTED}, trusted_raters int, led_by int" + (", predicted_rating double" if screen else "")
-    )
+        return found.blocks.map(cut, training.user_counts, degrees(training, settings), verdicts).store()
+
+
+def lists_frame(
+    training: Training, entries: Blocks[Columns], audience: Audience, rated: bool, named: bool
+) -> DataFrame:
+    """`user, rank, item, score, trusted_raters, led_by`, then `predicted_rating` and `trustees` as asked."""
+    frame = to_frame(entries, _LISTED + (", predicted_rating double" if rated else ""))
     lists = audience.addressed(training, frame.withColumn("led_by", F.array(*map(F.lit, SIGNALS))[F.col("led_by")]))
-    return _with_names(training, lists) if settings.nameTrustees else lists
+    return (_with_names(training, lists) if named else lists).drop("_row")
 
 
-def popular_lists(training: Training, top: int, audience: Audience) -> DataFrame:
+def popular_lists(training: Training, top: int, audience: Audience) -> Blocks[Columns]:
     """The baseline: the most rated items that each user has not rated."""
     found = Matrix.pack(
         most_popular(training, audience.flags(training), audience.popularity(training), top), training.by_user.shape
     )
-    entries = found.blocks.map(
-        lambda block, known: _first(block.holding(score=block["score"], _popularity=block["score"]), known, top),
-        training.user_counts,
-    )
-    return audience.addressed(training, to_frame(entries, _LISTED))
+    return found.blocks.map(lambda block: _first(block.holding(**block.values, popularity=block["score"]), top)).store()
 
 
-def _first(block: Block, known: np.ndarray, top: int) -> Columns:
+def _first(block: Block, top: int) -> Columns:
     rank = choice.places(block.indptr, block["score"])
-    return block.holding(**block.values, rank=rank, _user_ratings=block.of_rows(known)).keep(rank <= top).entries()
+    return block.holding(**block.values, rank=rank).keep(rank <= top).entries()
 
 
 def _judge(training: Training, found: Matrix, screen: Factors, least: float | None) -> Blocks[Columns]:

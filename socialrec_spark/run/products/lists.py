@@ -3,21 +3,20 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from socialrec_spark.data.clean import union
+from socialrec_spark.blocks.matrix import Columns
+from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.data.ids import cast_id
 from socialrec_spark.evaluation.folds import Fold
-from socialrec_spark.evaluation.ranking import list_metrics
+from socialrec_spark.evaluation.ranking import ListScoring
 from socialrec_spark.evaluation.ratings import COLUMNS
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.models.lists.fitting import fit_ranker
 from socialrec_spark.models.lists.serving import Audience, make_lists, popular_lists
 from socialrec_spark.models.lists.settings import ServingSettings
-from socialrec_spark.models.ml import without_working
 from socialrec_spark.progress import stage
 from socialrec_spark.run.context import Run
 from socialrec_spark.run.fitting import Fitting
@@ -29,7 +28,7 @@ class ListProduct(Product):
         super().__init__(run)
         self.serving = run.request.settings(ServingSettings)
         self.rows: list[tuple[Any, ...]] = []
-        self._made: DataFrame | None = None  # the final model's lists, where scoring has needed them already
+        self._made: Blocks[Columns] | None = None  # the final model's lists, where scoring has needed them already
 
     @property
     def wanted(self) -> bool:
@@ -45,35 +44,29 @@ class ListProduct(Product):
 
     def publish(self, model: RecommenderModel) -> None:
         _ = model.ranker  # belongs in the saved model, even if an earlier attempt wrote the lists
-        self.run.publish("recommendations", lambda: without_working(self._made or self._for_everyone(model)))
+        self.run.publish("recommendations", partial(self._for_everyone, model))
 
     def _for_everyone(self, model: RecommenderModel) -> DataFrame:
         inputs, index = self.run.inputs, model.space.users
-        users = inputs.users
+        entries, users = self._made or model.lists(self._audience(inputs.users), self.serving), inputs.users
         if users is None and inputs.test is not None:
             known = index.frame.select(cast_id(F.col("id"), index.type, inputs.test.schema["user"].dataType))
             users = known.union(inputs.test.select("user"))
-        return model.lists(Audience(users, inputs.allowed, inputs.blocked), self.serving)
+        return model.lists_frame(entries, Audience(users), self.serving)
+
+    def _audience(self, users: DataFrame | None) -> Audience:
+        return Audience(users, self.run.inputs.allowed, self.run.inputs.blocked)
 
     def _measure(self, fold: Fold, fitting: Fitting) -> list[tuple[str, str, str, float, int]]:
         inputs, model, training = self.run.inputs, fitting.model, fitting.model.training
-        audience = Audience(fold.held_out.select("user"), inputs.allowed, inputs.blocked)
+        audience, alone = self._audience(fold.held_out.select("user")), fitting.settings.but(listTrust=False)
         if inputs.test is not None and inputs.users is None:
-            self._made = self._for_everyone(model)
-        screen, settings = fitting.twin.model.screen, fitting.settings.but(listTrust=False, nameTrustees=False)
+            self._made = model.lists(self._audience(None), self.serving)
         lists = {
             str(self.run.outcome.model): self._made or model.lists(audience, self.serving),
-            "no_trust": make_lists(training, settings, fit_ranker(training, settings), screen, audience),
-            "popularity": popular_lists(training, self.serving.top, audience),
+            "no_trust": make_lists(training, alone, fit_ranker(training, alone), fitting.twin.model.screen, audience),
         }
-        columns = "user", "rank", "item", "_popularity", "_user_ratings"
-        together = union(
-            [frame.select(F.lit(name).alias("model"), *columns) for name, frame in lists.items()]
-        ).persist()
-        raters, catalogue = (
-            counts.map(np.count_nonzero).sum() for counts in (training.user_counts, training.item_counts.own)
-        )
         with stage("Evaluation"):
-            figures = list_metrics(together, fold.held_out, self.serving.top, int(raters), int(catalogue))
-        together.unpersist()
-        return figures
+            lists["popularity"] = popular_lists(training, self.serving.top, audience)
+            scoring = ListScoring(training, fold.held_out, self.serving.top)
+            return [(name, *figure) for name, entries in lists.items() for figure in scoring.figures(entries)]
