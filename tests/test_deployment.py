@@ -58,7 +58,7 @@ def on_cluster(cluster, tmp_path_factory):
     libraries = sysconfig.get_path("purelib")
     python.write_text(f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{libraries}" exec "{sys.executable}" -S "$@"\n')
     python.chmod(0o755)
-    assert subprocess.run([python, "-c", "import socialrec_spark"], cwd="/", capture_output=True).returncode
+    assert subprocess.run([python, "-c", "import socialrec_spark.errors"], cwd="/", capture_output=True).returncode
     pythons = [f"--conf=spark.pyspark.python={python}", f"--conf=spark.pyspark.driver.python={sys.executable}"]
     return [*cluster.submit_options, *QUICK_JVM, *pythons, f"--py-files={code}"]
 

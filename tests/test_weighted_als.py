@@ -8,6 +8,8 @@ from pyspark.sql import functions as F
 from support import predictions, rmse
 
 from socialrec_spark import InputError, WeightedALS
+from socialrec_spark.run.session import checkpoints_in
+from socialrec_spark.storage import Location
 
 
 @pytest.fixture(scope="module")
@@ -15,8 +17,10 @@ def model(sample):
     return WeightedALS(rank=6, blocks=2).fit(sample.train_frame)
 
 
-def test_it_is_at_least_as_accurate_as_mllib(sample, model):
-    theirs = predictions(ALS(rank=6, numUserBlocks=1, numItemBlocks=1).fit(sample.train_frame), sample.test_frame)
+def test_it_is_at_least_as_accurate_as_mllib(spark, sample, model, tmp_path):
+    with checkpoints_in(spark, Location(spark, tmp_path)):  # or MLlib's lineage overflows the stack
+        peer = ALS(rank=6, numUserBlocks=1, numItemBlocks=1, checkpointInterval=4)
+        theirs = predictions(peer.fit(sample.train_frame), sample.test_frame)
     answered = theirs.prediction.notna()
     assert rmse(predictions(model, sample.test_frame)[answered]) <= rmse(theirs[answered])
 

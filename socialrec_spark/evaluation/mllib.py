@@ -46,6 +46,7 @@ def fit_mllib(training: Training, settings: SolverSettings) -> MllibPredictor:
 def _fit(training: Training, settings: SolverSettings, penalty: float) -> MllibPredictor:
     layout, rank = training.space.layout, max(1, settings.rank)
     als = ALS(rank=rank, regParam=penalty * training.scale.unit, userCol="row", itemCol="column", seed=settings.seed)
+    als.setCheckpointInterval(4)  # at its default of 10, its lineage can overflow the stack
     model = als.setNumBlocks(layout.count).fit(
         to_frame(training.by_user.blocks.map(Block.entries), "row int, column int, rating float")
     )
