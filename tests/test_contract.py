@@ -40,6 +40,8 @@ def predicted(model, sample):
 def test_accuracy_band(estimator, predicted, sample):
     assert len(predicted) == len(sample.test)
     assert 0.6 < rmse(predicted) / sample.test.rating.std() < WORST[estimator.name]
+    if estimator.name == "blend":
+        assert 0.75 < predicted.rating.between(predicted.prediction_low, predicted.prediction_high).mean() < 0.85
 
 
 def test_unknown_ids_get_finite_predictions(spark, model):

@@ -161,7 +161,8 @@ def test_the_packed_environment_serves_workers_that_have_only_python(cluster, ar
     assert subprocess.run([bare, "-c", "import numba"], capture_output=True).returncode
     packed = [
         f"--archives={tmp_path / 'socialrec.tar.gz'}#environment",
-        "--conf=spark.pyspark.python=./environment/python",
+        f"--properties-file={ROOT / 'conf/cluster.properties'}",
+        "--conf=spark.executor.cores=1",
         f"--conf=spark.pyspark.driver.python={sys.executable}",
         f"--conf=spark.executorEnv.SOCIALREC_PYTHON={bare}",
     ]
@@ -181,3 +182,13 @@ def test_runs_checkpoints_and_inputs_live_on_s3(arguments, undisturbed, tmp_path
         log += finish(submit("recommend", scoring, spark_options, cwd=tmp_path))
     assert_same(tmp_path / "run", undisturbed)
     assert store.secret_key not in log + (tmp_path / "run/run.json").read_text()
+
+
+@pytest.mark.slow
+def test_the_nightly_script_publishes_and_is_safe_to_repeat(sample, tmp_path):
+    inputs = sample.save(tmp_path)
+    command = [ROOT / "conf/nightly.sh", inputs["ratings"], inputs["trust"], tmp_path / "runs", "monday", *QUICK_JVM]
+    command += ["--properties-file", ROOT / "conf/laptop.properties"]
+    logs = [subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stderr for _ in range(2)]
+    assert (tmp_path / "runs/LATEST").read_text().strip() == "monday"
+    assert '"message": "Published"' in logs[0] and "already holds the result" in logs[1]

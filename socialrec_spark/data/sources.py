@@ -7,12 +7,12 @@ from typing import Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
+from socialrec_spark.redaction import MASK, redact, remember_secrets
 from socialrec_spark.settings import Settings
 
 Options = dict[str, str | bool | int | float]
 
 _SECRET_KEY = re.compile("secret|passw|pwd|token|key|credential|auth|jaas|ur[il]|connection", re.IGNORECASE)
-_SECRET_IN_URL = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*(?=@)|(?:(?<=password=)|(?<=token=)|(?<=sig=))[^&;\s]+", re.I)
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class InputSettings(CleaningSettings):
 
     @field_serializer("ratingsOptions", "trustOptions", "testOptions", when_used="json")
     def _hide_secrets(self, options: Options) -> Options:
-        return {key: "***" if _SECRET_KEY.search(key) else value for key, value in options.items()}
+        return {key: MASK if _SECRET_KEY.search(key) else value for key, value in options.items()}
 
     def reader(self, name: str) -> tuple[str | None, Options, str | None]:
         """The format, options and filter of the input called `name`."""
@@ -105,7 +105,5 @@ class InputSettings(CleaningSettings):
     def redact(self, text: str) -> str:
         """`text` without the credentials that a URL or the reader options may hold."""
         for options in (self.ratingsOptions, self.trustOptions, self.testOptions):
-            for key, value in options.items():
-                if _SECRET_KEY.search(key) and isinstance(value, str) and value:
-                    text = text.replace(value, "***")
-        return _SECRET_IN_URL.sub("***", text)
+            remember_secrets({"secret": [value for key, value in options.items() if _SECRET_KEY.search(key)]})
+        return redact(text)

@@ -10,11 +10,11 @@ from typing import Any
 
 from socialrec_spark.data.inputs import Sources
 from socialrec_spark.errors import SocialRecError
+from socialrec_spark.redaction import remember_secrets
 from socialrec_spark.run.execute import execute
 from socialrec_spark.run.jobs import JOBS, Job
 from socialrec_spark.run.logs import configure_logging
 from socialrec_spark.run.manual import settings_help
-from socialrec_spark.run.redaction import remember_secrets
 from socialrec_spark.run.request import OperationSettings, Request, parse_assignments, read_config
 
 log = logging.getLogger(__name__)

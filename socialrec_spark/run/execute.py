@@ -24,11 +24,11 @@ from socialrec_spark.models.preparing import index
 from socialrec_spark.models.registry import load_model
 from socialrec_spark.models.settings import ModelSettings
 from socialrec_spark.progress import Journal, journal, stage
+from socialrec_spark.redaction import redact_record, remember_secrets
 from socialrec_spark.run.context import Outcome, Run
 from socialrec_spark.run.gates import failed_gates
 from socialrec_spark.run.jobs import JOBS
 from socialrec_spark.run.output import open_output, resolve_run
-from socialrec_spark.run.redaction import redact_record, remember_secrets
 from socialrec_spark.run.report.aggregates import summarise
 from socialrec_spark.run.report.page import render
 from socialrec_spark.run.request import JobSettings, OperationSettings, Request

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pythonjsonlogger.json import JsonFormatter
 
-from socialrec_spark.run.redaction import redact, redact_record
+from socialrec_spark.redaction import redact, redact_record
 
 
 class _TextFormatter(logging.Formatter):

@@ -13,12 +13,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from socialrec_spark.errors import InputError
+from socialrec_spark.redaction import redact, redact_record
 from socialrec_spark.run.publishing.claim import Claim
 from socialrec_spark.run.publishing.destination import Destination
 from socialrec_spark.run.publishing.folder import RECORD, SUCCESS, RunFolder
 from socialrec_spark.run.publishing.series import MODEL, Series
 from socialrec_spark.run.publishing.stages import Stage, Stages
-from socialrec_spark.run.redaction import redact, redact_record
 from socialrec_spark.settings import Settings
 from socialrec_spark.storage import Location, StorageError, storage_failure
 

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from socialrec_spark.evaluation.ratings import over_folds
+from socialrec_spark.redaction import redact
 from socialrec_spark.run.context import Outcome
-from socialrec_spark.run.redaction import redact
 
 log = logging.getLogger(__name__)
 

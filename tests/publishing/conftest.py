@@ -1,6 +1,6 @@
 import pytest
 
-from socialrec_spark.run import redaction
+from socialrec_spark import redaction
 from socialrec_spark.run.output import OutputSettings, open_output
 from socialrec_spark.storage import Location
 

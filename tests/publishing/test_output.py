@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from socialrec_spark.errors import InputError
+from socialrec_spark.redaction import remember_secrets
 from socialrec_spark.run.output import resolve_run
-from socialrec_spark.run.redaction import remember_secrets
 
 
 def names(folder):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from socialrec_spark.run import redaction
+from socialrec_spark import redaction
+from socialrec_spark.redaction import redact, redact_record, remember_secrets
 from socialrec_spark.run.logs import configure_logging
-from socialrec_spark.run.redaction import redact, redact_record, remember_secrets
 
 
 @pytest.mark.parametrize(

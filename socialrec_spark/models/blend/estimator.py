@@ -94,7 +94,7 @@ class Blend(Recommender):
         # The twin without trust, and trials that change only the trees, learn from the same rows.
         shared = settings.but(blendTrust=training.network is not None)
         key = shared.model_dump_json(exclude=_TREE_SETTINGS)
-        levels, rows = training.once(("out of fold", key), lambda: _out_of_fold(training, shared))
+        levels, rows = training.once(("out of fold", key), lambda: out_of_fold(training, shared))
         found = {
             name: values
             for name, values in rows.items()
@@ -131,7 +131,7 @@ def _sampled(matrix: Matrix, share: float, seed: int) -> Matrix:
     return matrix.map(lambda block: block.keep(uniform(seed, block.row_ids, block.column_ids) < share))
 
 
-def _out_of_fold(training: Training, settings: BlendSettings) -> tuple[Levels, Columns]:
+def out_of_fold(training: Training, settings: BlendSettings) -> tuple[Levels, Columns]:
     seed, folds = settings.seed ^ _FOLD_STREAM, settings.innerFolds
     sample = _sampled(training.by_user, _LEVEL_SAMPLE / training.count, seed).blocks.map(lambda block: block["rating"])
     levels = Levels.of(np.concatenate(sample.collect()))

@@ -1,6 +1,6 @@
 """Two LightGBM models: of the baseline's residual, and of the chance of each level of rating."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from socialrec_spark.models.blend.settings import BlendSettings
 from socialrec_spark.models.parts import storable
 from socialrec_spark.solvers.factors import Scale
 
-_INTERVAL = 0.1, 0.9
+_COVERAGE, _LEAST_TO_CALIBRATE = 0.8, 200
 _PATIENCE = 30
 
 
@@ -48,6 +48,15 @@ class Levels:
         inside = 1 - (below[rows, level] - share) / np.maximum(chances[rows, level], 1e-12)
         return np.clip(bounds[level] + inside * np.diff(bounds)[level], scale.low, scale.high)
 
+    def tail_for(self, chances: np.ndarray, ratings: np.ndarray, scale: Scale) -> float:
+        """The share to cut from each end to cover 80% of `ratings`. On a stepped scale a tenth is too little."""
+
+        def miss(tail: float) -> float:
+            low, high = (self.quantile(chances, share, scale) for share in (tail, 1 - tail))
+            return abs(np.mean((low <= ratings) & (ratings <= high)) - _COVERAGE)
+
+        return min(np.linspace(0.02, 0.4, 77).tolist(), key=miss)
+
 
 @storable
 @dataclass(frozen=True)
@@ -58,6 +67,7 @@ class Trees:
     levels: Levels
     residual: str
     chances: str | None  # None if all ratings are equal
+    tail: float = (1 - _COVERAGE) / 2
 
     @classmethod
     def fit(
@@ -98,7 +108,17 @@ class Trees:
             "num_class": len(levels.values),
             "learning_rate": min(1, 2 * settings.learningRate),
         }
-        return cls(names, levels, residual, boost(np.searchsorted(levels.edges, ratings), **multiclass))
+        trees = cls(names, levels, residual, boost(np.searchsorted(levels.edges, ratings), **multiclass))
+        if watched.sum() < _LEAST_TO_CALIBRATE:
+            return trees
+        return replace(trees, tail=levels.tail_for(trees._chances(table[watched]), ratings[watched], scale))
+
+    def _chances(self, table: np.ndarray) -> np.ndarray:
+        import lightgbm
+
+        if self.chances is None:
+            return np.ones((len(table), 1))
+        return np.asarray(lightgbm.Booster(model_str=self.chances).predict(table))
 
     def predict(self, found: Columns, scale: Scale, statistic: str) -> Columns:
         import lightgbm
@@ -107,14 +127,10 @@ class Trees:
         if not len(table):
             return dict.fromkeys(("prediction", "low", "high"), np.empty(0))
         direct = scale.rating(found["baseline"] + lightgbm.Booster(model_str=self.residual).predict(table))
-        chances = (
-            np.asarray(lightgbm.Booster(model_str=self.chances).predict(table))
-            if self.chances
-            else np.ones((len(table), 1))
-        )
+        chances = self._chances(table)
         if statistic == "median":
             prediction = self.levels.quantile(chances, 0.5, scale, stepped=self.levels.exact)
         else:
             prediction = (direct + chances @ self.levels.values) / 2
-        low, high = (self.levels.quantile(chances, share, scale) for share in _INTERVAL)
+        low, high = (self.levels.quantile(chances, share, scale) for share in (self.tail, 1 - self.tail))
         return {"prediction": prediction, "low": np.minimum(low, prediction), "high": np.maximum(high, prediction)}
