@@ -16,10 +16,6 @@ from socialrec_spark.storage import Location
 
 _PARTITIONS = "spark.sql.shuffle.partitions"
 _BYTES_PER_PARTITION = 16 << 20  # of input files, which are often compressed
-_ON_ONE_MACHINE = {
-    "spark.driver.host": "127.0.0.1",
-    "spark.shuffle.compress": "false",  # nothing crosses a network
-}
 
 
 def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSession:
@@ -37,8 +33,7 @@ def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSe
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
     if re.fullmatch(r"local(\[.*\])?", conf.get("spark.master") or "local"):
-        for key, value in _ON_ONE_MACHINE.items():
-            conf.setIfMissing(key, value)
+        conf.setIfMissing("spark.driver.host", "127.0.0.1")
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
