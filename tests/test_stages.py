@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import socialrec_spark as socialrec
+from socialrec_spark.graph import pagerank
 from socialrec_spark.graph.jars import coordinates
 from socialrec_spark.progress import journal
 
@@ -53,6 +54,15 @@ def test_weighted_influence_follows_strengths(spark):
     ).toPandas()
     graph = nx.from_pandas_edgelist(trust, "truster", "trustee", "strength", nx.DiGraph)
     assert dict(found.to_numpy()) == pytest.approx(nx.pagerank(graph, 0.5, tol=1e-12, weight="strength"), abs=1e-4)
+
+
+def test_a_graph_that_outgrows_memory_takes_the_route_that_spills(spark, monkeypatch):
+    assert pagerank.fits_graphx(spark, 50_000, 500_000) and not pagerank.fits_graphx(spark, 5_000_000, 50_000_000)
+    monkeypatch.setattr(pagerank, "_BYTES_PER_EDGE", 10**12)
+    monkeypatch.delattr(pagerank, "by_graphx")
+    trust = pd.DataFrame({"truster": [*"aabc"], "trustee": [*"bccd"], "strength": [9.0, 1, 2, 5]})
+    found = socialrec.influence(spark.createDataFrame(trust), pagerankRounds=4).toPandas().set_index("user").pagerank
+    assert found.sub(networkx_ranks(trust, [])).abs().sum() < 1e-5  # unweighted, whatever the strengths
 
 
 def test_coordinates_follow_the_spark_version():

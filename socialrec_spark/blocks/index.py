@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from socialrec_spark.blocks.lifetime import Cached
+from socialrec_spark.blocks.spread import Layout
 from socialrec_spark.data.ids import cast_id
 
 UNKNOWN = 0
@@ -25,17 +26,19 @@ class IdIndex:
         self._join = "broadcast" if self.size * _JOIN_BYTES <= broadcast_bytes else "shuffle_hash"
 
     @classmethod
-    def of(cls, ids: DataFrame, broadcast_bytes: int) -> Self:
+    def of(cls, ids: DataFrame, layout: Layout) -> Self:
         """Number the distinct values of a one-column frame in order. Text that spells a number sorts as one."""
         spark, distinct = ids.sparkSession, ids.toDF("id").distinct()
         is_text = isinstance(distinct.schema["id"].dataType, StringType)
-        ordered = distinct.orderBy(*([F.expr("try_cast(id AS BIGINT)").asc_nulls_last()] if is_text else []), "id")
+        order = [*([F.expr("try_cast(id AS BIGINT)").asc_nulls_last()] if is_text else []), F.col("id")]
+        # A sort across partitions takes three more jobs, which would be most of a small input's time.
+        ordered = distinct.coalesce(1).sortWithinPartitions(order) if layout.count <= 2 else distinct.orderBy(order)
         # The JVM's zipWithIndex needs neither a single partition nor a trip through Python.
         encoders = spark._jvm.org.apache.spark.sql.Encoders  # type: ignore[union-attr]
         encoder = encoders.tuple(encoders.row(ordered._jdf.schema()), encoders.LONG())
         numbered = spark._jsparkSession.createDataset(ordered._jdf.javaRDD().zipWithIndex().rdd(), encoder)
         frame = DataFrame(numbered.toDF(), spark).selectExpr("_1.id AS id", "CAST(_2 + 1 AS INT) AS index")
-        return cls(frame, broadcast_bytes)
+        return cls(frame, layout.broadcast_bytes)
 
     def encode(self, frame: DataFrame, column: str, into: str) -> DataFrame:
         """Add the index of each id in `column` as `into`."""

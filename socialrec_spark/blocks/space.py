@@ -62,8 +62,8 @@ class Space:
             users = users.union(more.select("user"))
         # Side by side, since each is a chain of small jobs that would leave cores idle.
         with ThreadPoolExecutor(1) as pool:
-            items = pool.submit(IdIndex.of, ratings.select("item"), layout.broadcast_bytes)
-            return cls(layout, IdIndex.of(users, layout.broadcast_bytes), items.result())
+            items = pool.submit(IdIndex.of, ratings.select("item"), layout)
+            return cls(layout, IdIndex.of(users, layout), items.result())
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -67,7 +67,7 @@ class GroupScoring:
         """The model's index, followed by new items: under one unknown index their ratings would be pooled."""
         space = self.training.space
         unseen = space.items.encode(self.held_out, "item", "index").where(f"index = {UNKNOWN}")
-        self._new = IdIndex.of(unseen.select("item"), space.layout.broadcast_bytes)
+        self._new = IdIndex.of(unseen.select("item"), space.layout)
         later = self._new.frame.selectExpr("id", f"index + {space.items.size - 1} AS index")
         return IdIndex(space.items.frame.union(later), space.layout.broadcast_bytes)
 

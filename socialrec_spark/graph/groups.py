@@ -46,7 +46,7 @@ class Groups:
     @classmethod
     def of_table(cls, space: Space, table: DataFrame, seed: int) -> Self:
         """From distinct rows of `group` and `user`."""
-        index = IdIndex.of(table.select("group"), space.layout.broadcast_bytes)
+        index = IdIndex.of(table.select("group"), space.layout)
         encoded = space.users.encode(index.encode(table, "group", "row"), "user", "column")
         links = encoded.selectExpr("row", "column", "1 AS strength")
         return cls(space, index, _placed(to_matrix(links, space.layout, (index.size, space.users.size)), seed))

@@ -16,8 +16,6 @@ from socialrec_spark.graph.hops import friends_of_friends
 from socialrec_spark.graph.pagerank import InfluenceSettings, page_rank
 from socialrec_spark.progress import stage
 
-_LEAST_EDGES, _MOST_EDGES = 1_000_000, 7_000_000  # per partition
-
 Keeper = Callable[[Callable[[], DataFrame]], DataFrame]
 """Gives the table that its argument computes, perhaps from storage."""
 
@@ -73,12 +71,8 @@ class Network:
             lambda block: {"src": block.column_ids, "dst": block.row_ids, **block.values}
         )
         edges = to_frame(entries, "src bigint, dst bigint, strength double")
-        # Every round costs each partition several tasks, so a small graph is quickest in one.
-        count = self.trustees.blocks.map(lambda block: len(block.indices)).sum()
-        cores = self.space.layout.spark.sparkContext.defaultParallelism
-        busy = min(cores, 1 + count // _LEAST_EDGES)
-        partitions = int(busy * (1 + count // (busy * _MOST_EDGES)))
-        return users.decode(caches.enter_context(page_rank(edges, users.size, partitions, settings)), "user")
+        count = int(self.trustees.blocks.map(lambda block: len(block.indices)).sum())
+        return users.decode(caches.enter_context(page_rank(edges, users.size, count, settings)), "user")
 
     def shares(self, settings: InfluenceSettings, exponent: float) -> Matrix:
         """`weight`: each trustee's share of their truster's trust, by influence to the power `exponent`."""

@@ -10,7 +10,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from socialrec_spark.graph.jars import ensure_graphframes
+from socialrec_spark.progress import step
 from socialrec_spark.settings import Settings
+
+_LEAST_EDGES, _MOST_EDGES = 1_000_000, 7_000_000  # per partition
+_BYTES_PER_EDGE, _BYTES_PER_VERTEX = 130, 180  # as Spark counts them, for the three rounds that it holds at once
 
 
 class InfluenceSettings(Settings):
@@ -23,18 +27,29 @@ class InfluenceSettings(Settings):
 
 
 @contextmanager
-def page_rank(edges: DataFrame, size: int, partitions: int, settings: InfluenceSettings) -> Iterator[DataFrame]:
+def page_rank(edges: DataFrame, size: int, edge_count: int, settings: InfluenceSettings) -> Iterator[DataFrame]:
     """`user` and `pagerank`, summing to 1, for the vertices from 1 to below `size`. Cached inside the `with`.
 
     `edges` holds distinct long `src` and `dst`, and `strength`.
     """
     spark = edges.sparkSession
     ensure_graphframes(spark)
-    vertices = spark.range(1, size, numPartitions=partitions)
+    # Every round costs each partition several tasks, so a small graph is quickest in one.
+    busy = min(spark.sparkContext.defaultParallelism, 1 + edge_count // _LEAST_EDGES)
+    partitions = busy * (1 + edge_count // (busy * _MOST_EDGES))
+    vertices, fits = spark.range(1, size, numPartitions=partitions), fits_graphx(spark, size, edge_count)
+    if not fits:
+        step("The graph outgrows Spark's memory, so PageRank takes the slower route that spills to disk")
+    route = by_graphx if fits and not settings.weightedTrust else by_pregel
     with _freeing_new_caches(spark):
-        yield (by_pregel if settings.weightedTrust else by_graphx)(vertices, edges.coalesce(partitions), settings).toDF(
-            "user", "pagerank"
-        )
+        yield route(vertices, edges.coalesce(partitions), settings).toDF("user", "pagerank")
+
+
+def fits_graphx(spark: SparkSession, vertices: int, edges: int) -> bool:
+    """GraphX caches in memory only. Once a round is evicted, each later one takes twice as long as the last."""
+    stores = spark.sparkContext._jsc.sc().env().blockManager().master().getStorageStatus()
+    workers = [store for store in stores if not store.blockManagerId().isDriver()] or stores
+    return edges * _BYTES_PER_EDGE + vertices * _BYTES_PER_VERTEX <= sum(store.maxMem() for store in workers)
 
 
 def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
@@ -46,6 +61,8 @@ def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings
 
 def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
     """What dangling vertices hold is dropped. Scaling to 1 at the end is the same as spreading it evenly."""
+    if not settings.weightedTrust:
+        edges = edges.withColumn("strength", F.lit(1.0))
     given = edges.groupBy("src").agg(F.sum("strength").alias("given"))
     shares = edges.join(given, "src", "inner").select("src", "dst", (F.col("strength") / F.col("given")).alias("share"))
     received = settings.damping * F.coalesce(Pregel.msg(), F.lit(0.0))

@@ -62,7 +62,8 @@ def index(inputs: Inputs, settings: ModelSettings) -> Space:
     """Number the ids, and size the blocks from an estimate of the work."""
     assert inputs.ratings is not None
     groups = [] if inputs.groups is None else [inputs.groups]
-    space = Space.of(settings.layout(inputs.ratings.sparkSession, 0), inputs.ratings, inputs.trust, *groups)
+    rows = sum(inputs.summary.get(name, {}).get("rows", 0) for name in ("ratings", "trust"))
+    space = Space.of(settings.layout(inputs.ratings.sparkSession, rows), inputs.ratings, inputs.trust, *groups)
     return replace(
         space, layout=replace(space.layout, count=preflight(inputs, space, settings).blocks), groups=inputs.groups
     )
