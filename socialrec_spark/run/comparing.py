@@ -81,7 +81,7 @@ def contenders(request: Request) -> Iterator[Contender]:
             variants[f"{name}_no_trust"] = method.without_trust(method.settings_type.among(values)).model_dump(
                 exclude_unset=True
             )
-        if asked.ablations:
+        if asked.ablations and name in METHODS:
             variants |= {
                 f"{name}_{label}": values | changes for label, changes in _ABLATIONS.get(method.name, {}).items()
             }
