@@ -21,8 +21,6 @@ from socialrec_spark.models.lists.serving import Audience, popular_lists
 from socialrec_spark.models.lists.settings import ServingSettings
 from socialrec_spark.models.preparing import cleaned, prepare
 
-_rmse = RegressionEvaluator(labelCol="rating").evaluate
-
 
 def _tables(bench: Bench) -> list[DataFrame]:
     spark = session()
@@ -64,8 +62,9 @@ def everyday(bench: Bench) -> None:
         "warm start": _timed("Warm start", lambda: TrustWMF().setTrust(trust).setInitialModel(old).fit(train)),
         "retrained": full,
     }
+    rmse = RegressionEvaluator(labelCol="rating").evaluate
     for name, model in models.items():
-        print(f"  the new users' RMSE, {name}: {_rmse(model.transform(theirs)):.4f}", flush=True)
+        print(f"  the new users' RMSE, {name}: {rmse(model.transform(theirs)):.4f}", flush=True)
     _timed("Predicting the test rows", lambda: consume(full.transform(test)))
     _timed("Learning the lists' weights", lambda: full.ranker)
     _timed("Top 10 for everyone", lambda: consume(full.recommend(10)))

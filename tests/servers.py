@@ -133,6 +133,18 @@ def standalone_cluster(folder, worker_env=None, spark_home=SPARK_HOME):
         yield Cluster(url, workers)
 
 
+@contextmanager
+def connect_server(folder):
+    """Spark Connect's server. Gives its URL."""
+    (port,) = free_ports(1)
+    conf = {"spark.connect.grpc.binding.address": HOST, "spark.connect.grpc.binding.port": port}
+    main = ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+    command = [SPARK_HOME / "bin" / "spark-submit", "--master", "local[1]", *_conf_options(conf), *main]
+    with _running(command, folder, os.environ | {"SPARK_HOME": str(SPARK_HOME)}) as process:
+        _wait_until(lambda: socket.create_connection((HOST, port)).close() is None, process, folder)
+        yield f"sc://{HOST}:{port}"
+
+
 @dataclass
 class S3Server:
     bucket_url: str

@@ -189,6 +189,6 @@ def test_the_nightly_script_publishes_and_is_safe_to_repeat(sample, tmp_path):
     inputs = sample.save(tmp_path)
     command = [ROOT / "conf/nightly.sh", inputs["ratings"], inputs["trust"], tmp_path / "runs", "monday", *QUICK_JVM]
     command += ["--properties-file", ROOT / "conf/laptop.properties"]
-    logs = [subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stderr for _ in range(2)]
+    logs = [subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stdout for _ in range(2)]
     assert (tmp_path / "runs/LATEST").read_text().strip() == "monday"
     assert '"message": "Published"' in logs[0] and "already holds the result" in logs[1]

@@ -6,7 +6,7 @@ import sys
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from servers import free_ports
+from servers import connect_server
 from support import ROOT
 
 from socialrec_spark import new_run, read_inputs
@@ -40,8 +40,7 @@ import sys
 from pyspark.sql import SparkSession
 from socialrec_spark import InputError, TrustWMF, open_run
 
-spark = SparkSession.builder.remote("local[1]").config("spark.connect.grpc.binding.address", "127.0.0.1")
-spark = spark.config("spark.connect.grpc.binding.port", sys.argv[2]).getOrCreate()
+spark = SparkSession.builder.remote(sys.argv[2]).getOrCreate()
 run = open_run(spark, sys.argv[1])
 print(type(spark).__module__, len(run.explain("007")["ratings"]), len(run.results), len(run.charts()) > 0)
 try:
@@ -55,8 +54,9 @@ except InputError as error:
 def test_over_spark_connect_runs_open_and_training_is_refused(spark, tmp_path):
     inputs = {"ratings": INPUTS / "ratings.csv", "trust": INPUTS / "trust.csv"}
     run = new_run(spark, "trust-wmf", tmp_path / "run", {"pagerankRounds": 2, "top": 0}, **inputs)
-    command = [sys.executable, "-c", OVER_CONNECT, tmp_path / "run", str(*free_ports(1))]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    with connect_server(tmp_path / "server") as url:
+        command = [sys.executable, "-c", OVER_CONNECT, tmp_path / "run", url]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=300)
     assert f"pyspark.sql.connect.session {len(run.explain('007')['ratings'])} 4 True" in done.stdout, done.stderr[
         -3000:
     ]

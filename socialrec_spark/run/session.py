@@ -21,17 +21,13 @@ _BYTES_PER_PARTITION = 16 << 20  # of input files, which are often compressed
 def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSession:
     if active := SparkSession.getActiveSession():
         return active
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable if "PYSPARK_GATEWAY_PORT" not in os.environ else "python3")
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:  # not under spark-submit, so Spark would take us for its shell
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        settings = {"spark.ui.showConsoleProgress": "false", **(settings or {})}
     conf = SparkConf(loadDefaults=False).setAll(list((settings or {}).items()))
     SparkContext._ensure_initialized(conf=conf)  # starts the JVM, through which spark-submit's options can be read
     conf = SparkConf().setAll(conf.getAll())
-    defaults = {
-        "spark.app.name": f"socialrec {name}",
-        "spark.log.level": "ERROR",
-        "spark.ui.showConsoleProgress": "false",
-    }
-    for key, value in defaults.items():
-        conf.setIfMissing(key, value)
+    conf.setIfMissing("spark.app.name", f"socialrec {name}").setIfMissing("spark.log.level", "ERROR")
     if re.fullmatch(r"local(\[.*\])?", conf.get("spark.master") or "local"):
         conf.setIfMissing("spark.driver.host", "127.0.0.1")
     return SparkSession.builder.config(conf=conf).getOrCreate()

@@ -7,13 +7,23 @@ from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.kernels.pooling import pool
 from socialrec_spark.kernels.scoring import dots
+from socialrec_spark.kernels.social import weighted_sums
 from socialrec_spark.kernels.sparse import Rows, owners, row_sums
 from socialrec_spark.models.lists.settings import ListSettings
 from socialrec_spark.models.training import Training
 from socialrec_spark.neighbours.borrowing import Borrowed, borrow
 from socialrec_spark.solvers.top import Heaps, highest
 
-SIGNALS = "taste", "similar_items", "similar_users", "trustees", "trusters", "two_hop_trust", "popularity"
+SIGNALS = (
+    "taste",
+    "similar_items",
+    "similar_users",
+    "trustees",
+    "trusters",
+    "two_hop_trust",
+    "friends_taste",
+    "popularity",
+)
 _CANDIDATE_WEIGHTS = np.array([2.0, 1.0, 1.0, 1.0])  # of the four kinds of people
 
 
@@ -63,9 +73,13 @@ def candidates(
     users, items = picks
     by_taste, by_popularity, by_items, by_people = settings.quotas()
     open_items = Table(items.own.map(lambda rows, counts: rows + 0 * counts, popularity.own), items.size, items.width)
-    has_taste = wanted.map(lambda flags, counts: flags & (counts > 0), training.user_counts)
+    around = _friends_taste(training, settings, users, wanted)
+    tastes = users.own.map(
+        lambda own, theirs, counts: np.where(counts[:, None] > 0, own, theirs), around, training.user_counts
+    )
+    has_taste = wanted.map(lambda flags, rows: flags & rows.any(axis=1), tastes)
     found = (
-        best_unrated(training, has_taste, users.own, open_items, by_taste),
+        best_unrated(training, has_taste, tastes, open_items, by_taste),
         most_popular(training, wanted, popularity, by_popularity),
     )
     seeds = Matrix.pack(found[0].map(lambda *parts: concatenate([*parts]), found[1]), training.by_user.shape)
@@ -91,7 +105,7 @@ def candidates(
         pooled = theirs.pool(by_people, wanted=so_far.rows(), excluded=seen, by_total=_CANDIDATE_WEIGHTS)
         signals = np.zeros((len(pooled.items), len(SIGNALS)), np.float32)
         signals[:, 1] = pool(mine.ids, picked, neighbours, 0, wanted=pooled.rows()).total[:, 0]
-        signals[:, 2:-1] = pooled.total
+        signals[:, 2:-2] = pooled.total
         return {
             "row": mine.ids[owners(pooled.indptr)],
             "column": pooled.items,
@@ -101,15 +115,30 @@ def candidates(
 
     pooled = Matrix.pack(seeds.blocks.map(gather, rated.blocks, similar, people), seeds.shape).store(sweep=True)
 
-    def complete(block: Block, own: np.ndarray, other: np.ndarray, counts: np.ndarray) -> Block:
+    def complete(block: Block, own: np.ndarray, theirs: np.ndarray, other: np.ndarray, counts: np.ndarray) -> Block:
         signals = block["signals"].copy()
-        signals[:, 0], signals[:, -1] = (
-            np.maximum(dots(block.indptr, block.indices, own, other), 0),
-            counts[block.indices, 0],
+        signals[:, 0], signals[:, -2] = (
+            np.maximum(dots(block.indptr, block.indices, rows, other), 0) for rows in (own, theirs)
         )
+        signals[:, -1] = counts[block.indices, 0]
         return block.holding(signals=signals, trusted_raters=block["trusted_raters"]).keep(~np.isnan(signals[:, -1]))
 
-    return pooled.map(complete, users.own, items.at(pooled), popularity.at(pooled))
+    return pooled.map(complete, users.own, around, items.at(pooled), popularity.at(pooled))
+
+
+def _friends_taste(
+    training: Training, settings: ListSettings, users: Table, wanted: Blocks[np.ndarray]
+) -> Blocks[np.ndarray]:
+    """The sum of the directions of the vectors of those whom a user trusts or is trusted by."""
+    if not (training.network and settings.listTrust):
+        return users.own.map(np.zeros_like)
+    friends = training.network.friends.rows_of(wanted)
+
+    def add(block: Block, vectors: np.ndarray, degree: np.ndarray) -> np.ndarray:
+        weights = (degree[:, 0] + 1) ** -0.25 / (np.linalg.norm(vectors, axis=1) + 0.05)
+        return weighted_sums(block.indptr, block.indices, weights[block.indices], vectors)
+
+    return friends.blocks.map(add, users.at(friends), training.network.degrees.at(friends)).store()
 
 
 def degrees(training: Training, settings: ListSettings) -> Blocks[np.ndarray]:
