@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from pathlib import Path
 
@@ -103,11 +104,11 @@ def test_a_driver_killed_at_twenty_moments_resumes(arguments, undisturbed, tmp_p
     finish(process)
     whole, moments, kills, resumed = time.monotonic() - started, random.Random(0), 0, set()
     while kills < 20:
-        run = tmp_path / f"after-{kills}"
+        run = Path(tempfile.mkdtemp(dir=tmp_path))
         while not (run / "_SUCCESS").exists():
             process, _ = start(run)
             try:
-                process.communicate(timeout=moments.uniform(0.1, 0.9) * whole if kills < 20 else None)
+                process.communicate(timeout=moments.uniform(0.05, 0.8) * whole if kills < 20 else None)
                 assert process.returncode == 0
             except subprocess.TimeoutExpired:
                 kill_tree(psutil.Process(process.pid))
