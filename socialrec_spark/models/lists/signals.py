@@ -75,7 +75,7 @@ def candidates(
     open_items = Table(items.own.map(lambda rows, counts: rows + 0 * counts, popularity.own), items.size, items.width)
     around = _friends_taste(training, settings, users, wanted)
     tastes = users.own.map(
-        lambda own, theirs, counts: np.where(counts[:, None] > 0, own, theirs), around, training.user_counts
+        lambda own, theirs, counts: own + theirs * (counts == 0)[:, None], around, training.user_counts
     )
     has_taste = wanted.map(lambda flags, rows: flags & rows.any(axis=1), tastes)
     found = (
