@@ -1,6 +1,7 @@
 """The distributed solvers beside dense NumPy."""
 
 import gc
+import time
 from itertools import islice
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from support import predictions, rmse
 
 from socialrec_spark import InputError, TrustWMF, WeightedALS
-from socialrec_spark.blocks.lifetime import release_unused
+from socialrec_spark.blocks.lifetime import Cached, release_unused
 from socialrec_spark.blocks.matrix import Matrix
 from socialrec_spark.blocks.spread import Layout
 from socialrec_spark.blocks.table import Table
@@ -153,6 +154,16 @@ def persisted(spark):
     gc.collect()
     release_unused()
     return set(spark.sparkContext._jsc.getPersistentRDDs())
+
+
+def test_what_dies_in_a_reference_cycle_is_freed(spark):
+    before = persisted(spark)
+    cycle = [problem(spark, 0), problem(spark, 10**6)[1].users.own, Cached(spark.range(3))]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    time.sleep(1.5)  # Py4J tells the JVM of dead handles once a second
+    assert persisted(spark) <= before
 
 
 @pytest.mark.parametrize("iterations", [26, pytest.param(200, marks=pytest.mark.slow)])

@@ -2,7 +2,6 @@
 
 import shutil
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,9 @@ from pyspark.sql import DataFrame, SparkSession
 from socialrec_spark.blocks.parking import park
 from socialrec_spark.storage import Location
 
-_due: deque[tuple[SparkSession, Callable[[], None]]] = deque()
+_due: deque["Held"] = deque()
+# Py4J lets go of a JVM object as soon as its handle is garbage, even if the handle's owner is then queued here.
+_handles: dict[int, dict[str, Any]] = {}
 _parked_broadcasts: dict[Path, Path] = {}  # by the broadcast's own file, which Spark deletes once nothing can need it
 
 
@@ -25,10 +26,11 @@ class Held:
 
     def __init__(self, spark: SparkSession) -> None:
         self._spark = spark
+        _handles[id(self)] = vars(self)
 
     def __del__(self, due: Any = _due) -> None:
         # Only queued: this may fire in the middle of another call to the JVM, on the same connection.
-        due.append((self._spark, self._release))
+        due.append(self)
 
     def _release(self) -> None:
         raise NotImplementedError
@@ -71,9 +73,10 @@ class Cached(Held):
 
 def release_unused() -> None:
     while _due:
-        spark, release = _due.popleft()
-        if spark._sc._jsc is not None:  # else the session has stopped, and taken everything with it
-            release()
+        held = _due.popleft()
+        del _handles[id(held)]
+        if held._spark._sc._jsc is not None:  # else the session has stopped, and taken everything with it
+            held._release()
     for marker in [marker for marker in list(_parked_broadcasts) if not marker.exists()]:
         _clear(_parked_broadcasts.pop(marker, None))
 
