@@ -54,7 +54,7 @@ def job(bench: Bench) -> None:
 def scale(bench: Bench) -> None:
     """A user has 20 ratings and 10 trustees, and an item 200 raters. More are asked for, as repeats are dropped."""
     size = bench.ratings
-    _watch(bench, _prepared(bench, Sample(size // 20, size // 200, size * 50 // 49, size * 57 // 100, seed=2)))
+    _watch(bench, _prepared(bench, Sample(size // 20, size // 200, size * 50 // 49, size * 58 // 100, seed=2)))
 
 
 def skew(bench: Bench) -> None:
@@ -80,7 +80,9 @@ def skew(bench: Bench) -> None:
 def _watch(bench: Bench, data: Path) -> None:
     """Memory is the proportional set size of all the job's processes, which counts shared pages once."""
     started, free = time.perf_counter(), shutil.disk_usage(bench.folder).free
-    process = psutil.Popen(_main_job(data, bench.folder / "run", "--driver-memory=8g"))
+    # Room for GraphX to hold 50 million edges.
+    room = "--driver-memory=10g", "--conf=spark.memory.fraction=0.8"
+    process = psutil.Popen(_main_job(data, bench.folder / "run", *room))
     memory = disk = 0
     while process.poll() is None:
         with suppress(psutil.Error):
