@@ -4,7 +4,7 @@ import html
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -14,6 +14,8 @@ _NAME = (
     r"|(?:access|account|api|private|encryption)[._-]?key|(?<![a-z])(?:pwd|sig|sas)(?![a-z]))"
 )
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
+# Connectors name their options freely, so among those a wider net is cast.
+_SECRET_OPTION = re.compile(rf"{_NAME}|passw|pwd|token|key|credential|auth|jaas|ur[il]|connection", re.IGNORECASE)
 _QUOTED = r"""(?P<quote>["'])(?P<secret>(?:\\.|(?!(?P=quote)).)+)(?P=quote)"""
 _SHAPES = [
     re.compile(shape, re.IGNORECASE)
@@ -49,13 +51,21 @@ def remember_secrets(settings: Mapping[str, Any]) -> None:
                     _remembered.update(_spellings(secret))
 
 
+def secret_options(options: Mapping[str, Any]) -> dict[str, str]:
+    """The reader options that may hold credentials. Long values are remembered; a short one may be any word."""
+    suspects = {key: str(value) for key, value in options.items() if _SECRET_OPTION.search(key)}
+    remember_secrets({**options, "secret": [text for text in suspects.values() if len(text) >= _SHORTEST_UNMISTAKABLE]})
+    return suspects
+
+
 def _spellings(secret: str) -> set[str]:
     escaped = {json.dumps(secret)[1:-1], repr(secret)[1:-1], html.escape(secret)}
     return {secret, unquote(secret), quote(secret, safe=""), quote_plus(secret), *escaped}
 
 
-def redact(text: str) -> str:
-    for secret in sorted(_remembered, key=len, reverse=True):
+def redact(text: str, also: Iterable[str] = ()) -> str:
+    """`also` names values to hide in this text alone, however short."""
+    for secret in sorted(_remembered.union(*map(_spellings, filter(None, also))), key=len, reverse=True):
         if len(secret) >= _SHORTEST_UNMISTAKABLE:
             text = text.replace(secret, MASK)
         else:  # A short one may be a part of any word or number by chance.

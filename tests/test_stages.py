@@ -70,8 +70,9 @@ def test_coordinates_follow_the_spark_version():
     assert "graphframes-graphx-spark4_2.13:" in coordinates("4.1.4")[1]
 
 
-def test_neighbours_match_pandas(sample):
-    found = socialrec.pearson_neighbours(sample.train_frame, neighbours=5, blocks=3).toPandas()
+@pytest.mark.parametrize("mapped", [True, False])
+def test_neighbours_match_pandas(sample, mapped):
+    found = socialrec.pearson_neighbours(sample.train_frame, neighbours=5, blocks=3, mapFiles=mapped).toPandas()
     assert len(found) > 500
     same(found, pandas_neighbours(sample.train, 5), ["user", "neighbour"])
 

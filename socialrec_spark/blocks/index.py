@@ -14,6 +14,7 @@ UNKNOWN = 0
 """Every id that the index lacks gets this number, whose row in any matrix is empty."""
 
 _JOIN_BYTES = 64  # per id in a broadcast hash table
+_FEW_ENTRIES = 12_000_000
 
 
 class IdIndex:
@@ -32,7 +33,11 @@ class IdIndex:
         is_text = isinstance(distinct.schema["id"].dataType, StringType)
         order = [*([F.expr("try_cast(id AS BIGINT)").asc_nulls_last()] if is_text else []), F.col("id")]
         # A sort across partitions takes three more jobs, which would be most of a small input's time.
-        ordered = distinct.coalesce(1).sortWithinPartitions(*order) if layout.count <= 2 else distinct.orderBy(*order)
+        ordered = (
+            distinct.coalesce(1).sortWithinPartitions(*order)
+            if layout.entries <= _FEW_ENTRIES
+            else distinct.orderBy(*order)
+        )
         # The JVM's zipWithIndex needs neither a single partition nor a trip through Python.
         encoders = spark._jvm.org.apache.spark.sql.Encoders  # type: ignore[union-attr]
         encoder = encoders.tuple(encoders.row(ordered._jdf.schema()), encoders.LONG())

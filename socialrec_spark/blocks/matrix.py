@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from socialrec_spark.blocks.spread import Blocks, Layout
-from socialrec_spark.kernels.sparse import Rows, compact, group, owners, pointers, row_sums, stack
+from socialrec_spark.kernels.sparse import Rows, compact, find, group, owners, pair_keys, pointers, row_sums, stack
 
 Columns = dict[str, np.ndarray]
 """Arrays of one length. As the entries of a matrix they include `row` and `column`."""
@@ -64,10 +64,6 @@ class Block:
     def entries(self) -> Columns:
         return {"row": self.row_ids, "column": self.column_ids, **self.values}
 
-    def links(self, values: np.ndarray) -> Rows:
-        """The rows as pointers into the result of `Matrix.fetch_rows`."""
-        return Rows(self.indptr, self.arrivals()[self.indices], values)
-
     def arrivals(self) -> np.ndarray:
         """Where each of `columns` lies among answers that arrive block by block."""
         position = np.empty(len(self.columns), np.int32)
@@ -80,8 +76,7 @@ class Block:
 
     def has(self, other: "Block") -> np.ndarray:
         """Flags the entries of `other` that this block has too."""
-        mine, theirs = (block.row_ids.astype(np.int64) << 32 | block.column_ids for block in (self, other))
-        return np.append(mine, -1)[np.searchsorted(mine, theirs)] == theirs
+        return find(*(pair_keys(block.row_ids, block.column_ids) for block in (self, other)))[1]
 
     def holding(self, **values: np.ndarray) -> "Block":
         """The same entries with these values instead."""
@@ -91,6 +86,19 @@ class Block:
         used, indices = compact(self.indices[wanted])
         values = {name: array[wanted] for name, array in self.values.items()}
         return Block(self.ids, self.step, pointers(wanted)[self.indptr], indices, self.columns[used], values)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """Rows of another matrix, and the row that each entry of one block names."""
+
+    rows: Rows
+    indptr: np.ndarray
+    places: np.ndarray
+
+    def links(self, values: np.ndarray | None = None) -> Rows:
+        """The block's rows as pointers into `rows`. Values default to ones."""
+        return Rows(self.indptr, self.places, np.ones(len(self.places), np.float32) if values is None else values)
 
 
 def concatenate(parts: list[Columns]) -> Columns:
@@ -140,9 +148,21 @@ class Matrix:
         flipped = self.blocks.map(lambda block: {"row": block.column_ids, "column": block.row_ids, **block.values})
         return Matrix.shuffle(flipped, self.shape[::-1])
 
-    def fetch_rows(self, source: Blocks[Rows]) -> Blocks[Rows]:
-        """For each block, the rows of `source` that its columns name. `Block.links` points into them."""
-        return self._route(source, Rows.take).map(stack)
+    def fetch_rows(self, source: Blocks[Rows]) -> Blocks[Fetched]:
+        """For each block, the rows of `source` that its columns name."""
+        if not self.layout.maps_files:
+            return self._route(source, Rows.take).map(
+                lambda parts, block: Fetched(stack(parts), block.indptr, block.arrivals()[block.indices]), self.blocks
+            )
+        # Each block needs a large share of all rows, so one mapped copy is far less to move than one per block.
+        parts = source.collect()
+        starts = pointers(np.array([len(part.indptr) - 1 for part in parts])).astype(np.int32)
+
+        def point(rows: Rows, block: Block) -> Fetched:
+            places = starts[block.columns % block.step] + block.columns // block.step
+            return Fetched(rows, block.indptr, places[block.indices])
+
+        return self.layout.share(stack(parts)).map(point, self.blocks)
 
     def fetch_vectors(self, source: Blocks[np.ndarray]) -> Blocks[np.ndarray]:
         """For each block, the rows of `source` that its columns name, in their order."""

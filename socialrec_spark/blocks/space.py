@@ -43,7 +43,7 @@ class LayoutSettings(Settings):
         waves = max(1, -(-entries // (BLOCK_ENTRIES * cores)))
         heap = spark._jvm.Runtime.getRuntime().maxMemory()  # type: ignore[union-attr]
         budget = min(heap // 8, 256 << 20) if self.broadcastMegabytes is None else self.broadcastMegabytes * 2**20
-        return Layout(spark, self.blocks or cores * waves, int(budget), self.mapFiles and is_local(spark))
+        return Layout(spark, self.blocks or cores * waves, int(budget), self.mapFiles and is_local(spark), entries)
 
 
 @dataclass
@@ -54,8 +54,16 @@ class Space:
     groups: DataFrame | None = None  # `group` and `user`, if the user gave their own
 
     @classmethod
-    def of(cls, layout: Layout, ratings: DataFrame, trust: DataFrame | None = None, *more_users: DataFrame) -> Self:
-        users = ratings.select("user")
+    def of(
+        cls,
+        settings: LayoutSettings,
+        rows: int,
+        ratings: DataFrame,
+        trust: DataFrame | None = None,
+        *more_users: DataFrame,
+    ) -> Self:
+        """`rows` counts the ratings and the edges."""
+        layout, users = settings.layout(ratings.sparkSession, rows), ratings.select("user")
         if trust is not None:
             users = users.union(trust.select(F.explode(F.array("truster", "trustee"))))
         for more in more_users:

@@ -52,6 +52,7 @@ class Layout:
     count: int
     broadcast_bytes: int
     maps_files: bool = False  # only where all tasks run on the driver's machine
+    entries: int = 0  # about how many ratings and edges there are
 
     @cached_property
     def parking(self) -> Path | None:

@@ -48,6 +48,10 @@ class Inputs:
     summary: dict[str, Any] = field(default_factory=dict)
     cached: tuple[DataFrame, ...] = field(default=(), repr=False)
 
+    def count(self, *names: str) -> int:
+        """The rows of the named inputs together."""
+        return sum(self.summary[name]["rows"] for name in names if name in self.summary)
+
     def release(self) -> None:
         for frame in self.cached:
             frame.unpersist()

@@ -1,18 +1,15 @@
 """What to read, and the settings that say how."""
 
 import codecs
-import re
 from dataclasses import asdict, dataclass
 from typing import Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from socialrec_spark.redaction import MASK, redact, remember_secrets
+from socialrec_spark.redaction import MASK, redact, secret_options
 from socialrec_spark.settings import Settings
 
 Options = dict[str, str | bool | int | float]
-
-_SECRET_KEY = re.compile("secret|passw|pwd|token|key|credential|auth|jaas|ur[il]|connection", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -95,7 +92,7 @@ class InputSettings(CleaningSettings):
 
     @field_serializer("ratingsOptions", "trustOptions", "testOptions", when_used="json")
     def _hide_secrets(self, options: Options) -> Options:
-        return {key: MASK if _SECRET_KEY.search(key) else value for key, value in options.items()}
+        return options | dict.fromkeys(secret_options(options), MASK)
 
     def reader(self, name: str) -> tuple[str | None, Options, str | None]:
         """The format, options and filter of the input called `name`."""
@@ -104,6 +101,5 @@ class InputSettings(CleaningSettings):
 
     def redact(self, text: str) -> str:
         """`text` without the credentials that a URL or the reader options may hold."""
-        for options in (self.ratingsOptions, self.trustOptions, self.testOptions):
-            remember_secrets({"secret": [value for key, value in options.items() if _SECRET_KEY.search(key)]})
-        return redact(text)
+        given = self.ratingsOptions, self.trustOptions, self.testOptions
+        return redact(text, [value for options in given for value in secret_options(options).values()])

@@ -7,6 +7,8 @@ from socialrec_spark.blocks.frames import to_columns
 from socialrec_spark.blocks.matrix import Columns, concatenate, deal
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.evaluation.ratings import COLD_BELOW
+from socialrec_spark.kernels.choice import ndcg
+from socialrec_spark.kernels.sparse import find, pair_keys
 from socialrec_spark.models.training import Training
 
 _METRICS = "ndcg", "precision", "recall", "map", "hit_rate", "novelty"
@@ -57,10 +59,9 @@ class ListScoring:
 def per_person(listed: Columns, held: Columns, top: int, raters: int) -> tuple[np.ndarray, np.ndarray]:
     """Each held-out person's row, and their metrics. Novelty is −log2 of an item's share of the raters, or NaN."""
     _, first, person, sizes = np.unique(held["person"], return_index=True, return_inverse=True, return_counts=True)
-    keys, wanted = (entries["row"].astype(np.int64) << 32 | entries["column"] for entries in (listed, held))
+    keys, wanted = (pair_keys(entries["row"], entries["column"]) for entries in (listed, held))
     order = np.argsort(keys)
-    place = np.searchsorted(keys[order], wanted)
-    found = np.append(keys[order], -1)[place] == wanted
+    place, found = find(keys[order], wanted)
     finder, rank = person[found], listed["rank"][order[place[found]]]
     in_order = np.lexsort((rank, finder))
     finder, rank = finder[in_order], rank[in_order]
@@ -73,5 +74,6 @@ def per_person(listed: Columns, held: Columns, top: int, raters: int) -> tuple[n
     owners, owner = np.unique(listed["row"], return_inverse=True)
     bits = np.bincount(owner, -np.log2(listed["popularity"] / raters)) / np.bincount(owner)
     novelty = np.where(np.isin(rows, owners), np.append(bits, np.nan)[np.searchsorted(owners, rows)], np.nan)
-    ndcg = total(1 / np.log2(rank + 1)) / np.cumsum(1 / np.log2(np.arange(top) + 2))[depth - 1]
-    return rows, np.column_stack([ndcg, hits / top, hits / sizes, total(hits_so_far / rank) / depth, hits > 0, novelty])
+    return rows, np.column_stack(
+        [ndcg(finder, rank, depth), hits / top, hits / sizes, total(hits_so_far / rank) / depth, hits > 0, novelty]
+    )

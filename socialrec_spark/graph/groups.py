@@ -9,12 +9,12 @@ from pyspark.sql import DataFrame
 
 from socialrec_spark.blocks.frames import to_frame, to_matrix
 from socialrec_spark.blocks.index import UNKNOWN, IdIndex
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix
+from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.pooling import pool
-from socialrec_spark.kernels.sparse import Rows, owners
+from socialrec_spark.kernels.sparse import owners
 
 _LARGEST_CAP = 1_000
 
@@ -75,8 +75,8 @@ class Groups:
     def ratings(self, personal: Matrix) -> Matrix:
         """Each group's mean `rating` of every item that a member has rated."""
 
-        def average(block: Block, lent: Rows) -> Columns:
-            pooled = pool(block.ids, block.links(np.ones(len(block.indices), np.float32)), lent, None)
+        def average(block: Block, lent: Fetched) -> Columns:
+            pooled = pool(block.ids, lent.links(), lent.rows, None)
             return {"row": block.ids[owners(pooled.indptr)], "column": pooled.items, "rating": pooled.means()[:, 0]}
 
         lent = self.members.fetch_rows(personal.blocks.map(lambda block: block.rows(block["rating"])))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix
+from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.kernels.pooling import pool
 from socialrec_spark.kernels.sparse import Rows, lowest_per_row, owners
@@ -18,9 +18,11 @@ def friends_of_friends(friends: Matrix, degrees: Table) -> Matrix:
     )
     onward = damped.blocks.map(lambda block: lowest_per_row(block.rows(block["weight"]), -block["weight"], _ONWARD))
 
-    def follow(block: Block, theirs: Rows) -> Columns:
+    def follow(block: Block, theirs: Fetched) -> Columns:
         oneself = Rows(np.arange(len(block.ids) + 1), block.ids, block.ids)
-        found = pool(block.ids, block.links(block["weight"]), theirs, _KEPT, excluded=oneself, by_total=np.ones(1))
+        found = pool(
+            block.ids, theirs.links(block["weight"]), theirs.rows, _KEPT, excluded=oneself, by_total=np.ones(1)
+        )
         return {"row": block.ids[owners(found.indptr)], "column": found.items, "weight": found.total[:, 0]}
 
     return Matrix.pack(damped.blocks.map(follow, friends.fetch_rows(onward)), friends.shape)

@@ -37,10 +37,14 @@ def page_rank(edges: DataFrame, size: int, edge_count: int, settings: InfluenceS
     # Every round costs each partition several tasks, so a small graph is quickest in one.
     busy = min(spark.sparkContext.defaultParallelism, 1 + edge_count // _LEAST_EDGES)
     partitions = busy * (1 + edge_count // (busy * _MOST_EDGES))
-    vertices, fits = spark.range(1, size, numPartitions=partitions), fits_graphx(spark, size, edge_count)
-    if not fits:
+    vertices = spark.range(1, size, numPartitions=partitions)
+    if settings.weightedTrust:
+        route = by_pregel
+    elif fits_graphx(spark, size, edge_count):
+        route = by_graphx
+    else:
         step("The graph outgrows Spark's memory, so PageRank takes the slower route that spills to disk")
-    route = by_graphx if fits and not settings.weightedTrust else by_pregel
+        route, edges = by_pregel, edges.withColumn("strength", F.lit(1.0))
     with _freeing_new_caches(spark):
         yield route(vertices, edges.coalesce(partitions), settings).toDF("user", "pagerank")
 
@@ -61,8 +65,6 @@ def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings
 
 def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
     """What dangling vertices hold is dropped. Scaling to 1 at the end is the same as spreading it evenly."""
-    if not settings.weightedTrust:
-        edges = edges.withColumn("strength", F.lit(1.0))
     given = edges.groupBy("src").agg(F.sum("strength").alias("given"))
     shares = edges.join(given, "src", "inner").select("src", "dst", (F.col("strength") / F.col("given")).alias("share"))
     received = settings.damping * F.coalesce(Pregel.msg(), F.lit(0.0))

@@ -92,3 +92,9 @@ def places(indptr: np.ndarray, scores: np.ndarray) -> np.ndarray:
         np.arange(len(scores)) - indptr[rows] + 1
     )
     return ranks
+
+
+def ndcg(finders: np.ndarray, ranks: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """Each user's NDCG, from the user and the rank of every hit, and the most hits that each could have had."""
+    ideal = np.cumsum(1 / np.log2(np.arange(depths.max(initial=0)) + 2))
+    return np.bincount(finders, 1 / np.log2(ranks + 1), len(depths)) / ideal[depths - 1]

@@ -76,6 +76,17 @@ def compact(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct, position[ids]
 
 
+def pair_keys(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """One integer per entry, which sorts by row and then by column."""
+    return rows.astype(np.int64) << 32 | columns
+
+
+def find(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each key belongs among the `ordered` ones, and whether it is there. No key is negative."""
+    places = np.searchsorted(ordered, keys)
+    return places, np.append(ordered, -1)[places] == keys
+
+
 def lowest_per_row(rows: Rows, priority: np.ndarray, limit: int) -> Rows:
     """Cut each row to the `limit` entries of lowest priority."""
     wanted = np.ones(len(priority), bool)

@@ -133,8 +133,3 @@ def nested(lists: DataFrame, owner: str, *fields: str) -> DataFrame:
     """Rows with a `rank` as MLlib gives them: `owner`, and an array of `recommendations`."""
     entry = F.struct("rank", F.struct(*map(quoted, fields)).alias("entry"))
     return lists.groupBy(quoted(owner)).agg(F.sort_array(F.collect_list(entry))["entry"].alias("recommendations"))
-
-
-def without_working(frame: DataFrame) -> DataFrame:
-    """Drop our own working columns, whose names start with an underscore."""
-    return frame.select(*(name for name in frame.columns if not name.startswith("_")))

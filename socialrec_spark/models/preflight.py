@@ -32,7 +32,7 @@ class Preflight:
 def preflight(inputs: Inputs, space: Space, settings: ModelSettings) -> Preflight:
     assert inputs.ratings is not None
     spark, (users, items) = space.layout.spark, space.shape
-    ratings, edges = (inputs.summary.get(name, {}).get("rows", 0) for name in ("ratings", "trust"))
+    ratings, edges = inputs.count("ratings"), inputs.count("trust")
     pairs = _total(inputs.ratings.groupBy("item").count(), F.pow("count", 2))
     compared = min(pairs, settings.budget(ratings))
     per_user = settings.borrowed_per_user()
@@ -77,7 +77,7 @@ def preflight(inputs: Inputs, space: Space, settings: ModelSettings) -> Prefligh
 def _offered(inputs: Inputs, users: int, settings: ModelSettings) -> int:
     """The ratings that all trustees lend, and as many again for each neighbour as an average user has."""
     assert inputs.ratings is not None
-    from_neighbours = inputs.summary["ratings"]["rows"] * min(users, getattr(settings, "neighbours", 0))
+    from_neighbours = inputs.count("ratings") * min(users, getattr(settings, "neighbours", 0))
     if inputs.trust is None:
         return from_neighbours
     lent = inputs.ratings.groupBy(F.col("user").alias("trustee")).count()

@@ -62,8 +62,7 @@ def index(inputs: Inputs, settings: ModelSettings) -> Space:
     """Number the ids, and size the blocks from an estimate of the work."""
     assert inputs.ratings is not None
     groups = [] if inputs.groups is None else [inputs.groups]
-    rows = sum(inputs.summary.get(name, {}).get("rows", 0) for name in ("ratings", "trust"))
-    space = Space.of(settings.layout(inputs.ratings.sparkSession, rows), inputs.ratings, inputs.trust, *groups)
+    space = Space.of(settings, inputs.count("ratings", "trust"), inputs.ratings, inputs.trust, *groups)
     return replace(
         space, layout=replace(space.layout, count=preflight(inputs, space, settings).blocks), groups=inputs.groups
     )
@@ -85,7 +84,7 @@ def pack_ratings(space: Space, ratings: DataFrame) -> Matrix:
 def pack_as_given(ratings: DataFrame, settings: LayoutSettings) -> tuple[Training, dict[str, int]]:
     """Pack `user`, `item` and further numeric columns without the shuffle that cleaning takes, and count the faults."""
     require_classic(ratings.sparkSession)
-    space = Space.of(settings.layout(ratings.sparkSession, ratings.count()), ratings)
+    space = Space.of(settings, ratings.count(), ratings)
     values = [f"try_cast({name} AS FLOAT) AS {name}" for name in ratings.columns[2:]]
     matrix = space.pack(space.encode(ratings), *values).store(now=False)
     counts = matrix.blocks.map(_count_faults).sum()

@@ -23,7 +23,7 @@ def influence(trust: DataFrame, ratings: DataFrame | None = None, **settings: An
         edges = inputs.trust
         assert edges is not None
         raters = edges.selectExpr("truster AS user", "0 AS item") if inputs.ratings is None else inputs.ratings
-        space = Space.of(chosen.layout(trust.sparkSession, inputs.summary["trust"]["rows"]), raters, edges)
+        space = Space.of(chosen, inputs.count("ratings", "trust"), raters, edges)
         ranks = from_table(Network.of(space, edges).influence(chosen))
     return space.users.decode(
         ranks.select(F.col("row").alias("user"), F.col("vector")[0].cast("double").alias("pagerank")), "user"

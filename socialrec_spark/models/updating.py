@@ -52,7 +52,7 @@ def merged(old: Training, new: Inputs, settings: ModelSettings) -> tuple[Trainin
     if old.network:
         edges = to_frame(old.network.trustees.blocks.map(Block.entries), "row int, column int, strength double")
         edges = space.users.decode(edges.toDF("truster", "trustee", "strength"), "truster", "trustee")
-    rows = {"rows": old.count + sum(new.summary.get(name, {}).get("rows", 0) for name in ("ratings", "trust"))}
+    rows = {"rows": old.count + new.count("ratings", "trust")}
     training = prepare(Inputs(ratings, overlay(edges, new.trust), summary={"ratings": rows}), settings)
     _carry_influence(old, training, settings)
     return training, _changed(training, new)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate
+from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix, concatenate
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.pooling import Pooled, pool
@@ -25,14 +25,14 @@ class Borrowed:
     """One block's links and the rows that they point at."""
 
     links: Block
-    lent: Rows
+    lent: Fetched
     channel_count: int
     seed: int
 
     def pool(self, limit: int | None, **options: Any) -> Pooled:
         links = self.links
         options |= {"channels": links["channel"], "channel_count": self.channel_count, "seed": self.seed}
-        return pool(links.ids, links.links(links["weight"]), self.lent, limit, **options)
+        return pool(links.ids, self.lent.links(links["weight"]), self.lent.rows, limit, **options)
 
 
 def channelled(links: Sequence[Matrix | None]) -> Matrix:

@@ -8,7 +8,7 @@ from pydantic import Field
 from pyspark.sql import DataFrame
 
 from socialrec_spark.blocks.frames import to_frame
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix
+from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.errors import InputError
@@ -91,8 +91,8 @@ def find_neighbours(ratings: Matrix, settings: NeighbourSettings) -> Matrix:
     raters = sampled_raters(mine.transpose(), "deviation", settings, "pearson")
     limits = settings.neighbours, settings.minOverlap, settings.minSimilarity
 
-    def search(block: Block, theirs: Rows) -> Columns:
-        found = most_similar(block.ids, block.links(block["deviation"]), theirs, *limits)
+    def search(block: Block, theirs: Fetched) -> Columns:
+        found = most_similar(block.ids, theirs.links(block["deviation"]), theirs.rows, *limits)
         return dict(zip(("row", "column", "similarity", "overlap"), found, strict=True))
 
     return Matrix.pack(mine.blocks.map(search, ratings.fetch_rows(raters)), (ratings.shape[0],) * 2)
@@ -101,11 +101,7 @@ def find_neighbours(ratings: Matrix, settings: NeighbourSettings) -> Matrix:
 def similarity_along(links: Matrix, ratings: Matrix) -> Blocks[np.ndarray]:
     """The Pearson similarity of the two ends of each link between users, with no thresholds."""
     rows = centred(ratings).blocks.map(lambda block: block.rows(block["deviation"]))
-    return links.blocks.map(
-        lambda block, mine, theirs: pair_similarity(block.links(block.indices), mine, theirs),
-        rows,
-        links.fetch_rows(rows),
-    )
+    return rows.map(lambda mine, theirs: pair_similarity(theirs.links(), mine, theirs.rows), links.fetch_rows(rows))
 
 
 def neighbours_frame(space: Space, neighbours: Matrix) -> DataFrame:

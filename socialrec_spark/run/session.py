@@ -45,15 +45,20 @@ def suited_to_input(spark: SparkSession, size: int | None) -> Iterator[None]:
         "spark.sql.adaptive.enabled": size > _BYTES_PER_PARTITION * cores,
         "spark.sql.inMemoryColumnarStorage.compressed": False,
     }
-    before = {key: spark.conf.get(key) for key in suited if not spark.sparkContext.getConf().contains(key)}
-    for key in before:
+    unset = [key for key in suited if not _is_set(spark, key)]
+    for key in unset:
         spark.conf.set(key, suited[key])
     try:
         yield
     finally:  # the session may be a notebook's
         with suppress(Py4JError, ConnectionError):
-            for key, value in before.items():
-                spark.conf.set(key, str(value))
+            for key in unset:
+                spark.conf.unset(key)
+
+
+def _is_set(spark: SparkSession, key: str) -> bool:
+    """At launch or since. Spark's own defaults do not count."""
+    return spark.conf.get(key, None) is not None
 
 
 @contextmanager
@@ -74,7 +79,7 @@ def start_session(memory: str = "4g", settings: Mapping[str, str] | None = None)
     fresh = SparkSession.getActiveSession() is None
     spark = job_session("notebook", {"spark.driver.memory": memory, **(settings or {})})
     if isinstance(spark, SparkSession):  # not over Spark Connect
-        if fresh and is_local(spark) and not spark.sparkContext.getConf().contains(_PARTITIONS):
+        if fresh and is_local(spark) and not _is_set(spark, _PARTITIONS):
             spark.conf.set(_PARTITIONS, 4 * spark.sparkContext.defaultParallelism)
         ensure_graphframes(spark)
     return spark

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from socialrec_spark import redaction
+from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.redaction import redact, redact_record, remember_secrets
 from socialrec_spark.run.logs import configure_logging
 
@@ -82,3 +83,9 @@ def test_logs_hide_secrets_in_messages_and_tracebacks(capsys, monkeypatch, forma
     assert logged.count("ftp://me:***@host") == logged.count("ValueError: refused ***") == 1
     if format == "json":
         assert set(json.loads(logged)) == {"time", "level", "logger", "message", "traceback"}
+
+
+def test_reader_errors_hide_short_secrets_which_stay_plain_words_elsewhere():
+    settings = InputSettings(ratingsOptions={"password": "x1", "partitionKey": "user", "authKey": "0123456789"})
+    assert settings.redact("x1 refused for user") == "*** refused for ***"
+    assert redact("user x1 sent 0123456789") == "user x1 sent ***"

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix
+from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.kernels.pooling import pool
 from socialrec_spark.kernels.scoring import biased_dots
 from socialrec_spark.kernels.social import weighted_sums
-from socialrec_spark.kernels.sparse import Rows, row_sums
+from socialrec_spark.kernels.sparse import row_sums
 from socialrec_spark.models.blend.settings import BlendSettings
 from socialrec_spark.models.parts import storable
 from socialrec_spark.models.training import Training
@@ -176,12 +176,12 @@ def _from_items(
     kinds = {"co_picked": training.similar_items(settings), "agreed": _agreeing(training, settings, "item", by_item)}
     names = list(kinds)
 
-    def on_similar(block: Block, mine: Block, *similar: Rows) -> Columns:
+    def on_similar(block: Block, mine: Block, *similar: Fetched) -> Columns:
         found: Columns = {}
-        for name, rows in zip(names, similar, strict=True):
+        for name, alike in zip(names, similar, strict=True):
             total, weight = (
-                pool(mine.ids, mine.links(values), rows, 0, wanted=block.rows()).total[:, 0]
-                for values in (mine["residual"], np.ones_like(mine["residual"]))
+                pool(mine.ids, alike.links(values), alike.rows, 0, wanted=block.rows()).total[:, 0]
+                for values in (mine["residual"], None)
             )
             found |= {f"{name}_residual": total / (weight + 0.2), f"{name}_weight": weight}
         return found

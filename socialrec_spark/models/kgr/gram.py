@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Block, Matrix
+from socialrec_spark.blocks.matrix import Block, Fetched, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.errors import InputError
@@ -86,8 +86,8 @@ def _against(landmarks: np.ndarray, by_block: Matrix, by_column: Matrix, setting
 
     landmark_lengths = _rows_at(landmarks, by_column.blocks.map(length))
 
-    def compare(block: Block, theirs: Rows) -> np.ndarray:
-        cosine = cosines(block.links(block["residual"] + shift), theirs, length(block), landmark_lengths)
+    def compare(block: Block, theirs: Fetched) -> np.ndarray:
+        cosine = cosines(theirs.links(block["residual"] + shift), theirs.rows, length(block), landmark_lengths)
         found = positions(block.ids)
         cosine[found >= 0, found[found >= 0]] = 1
         return input_kernel(cosine, *shape)

@@ -77,9 +77,10 @@ def learn_ranker(training: Training, settings: Any) -> tuple[np.ndarray, float]:
             indptr, entries["signals"], people["gates"], entries["hit"] / depth[owners(indptr)]
         )
         ranks = choice.places(indptr, choice.utilities(indptr, entries["signals"], people["gates"], weights)[0])
-        gains = row_sums(indptr, entries["hit"] * (ranks <= _DEPTH) / np.log2(ranks + 1))
-        ideal = np.cumsum(1 / np.log2(np.arange(_DEPTH) + 2))[depth - 1]
-        return weights, float((gains / ideal).sum() / max(1, wanted.map(np.count_nonzero).sum()))
+        shown = entries["hit"] & (ranks <= _DEPTH)
+        return weights, float(
+            choice.ndcg(owners(indptr)[shown], ranks[shown], depth).sum() / max(1, wanted.map(np.count_nonzero).sum())
+        )
 
 
 def _solver(training: Training, settings: Any) -> ImplicitAls:

@@ -2,29 +2,22 @@
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate
+from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix, concatenate
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
+from socialrec_spark.graph.network import Network
 from socialrec_spark.kernels.pooling import pool
 from socialrec_spark.kernels.scoring import dots
 from socialrec_spark.kernels.social import weighted_sums
-from socialrec_spark.kernels.sparse import Rows, owners, row_sums
+from socialrec_spark.kernels.sparse import owners, row_sums
 from socialrec_spark.models.lists.settings import ListSettings
 from socialrec_spark.models.training import Training
 from socialrec_spark.neighbours.borrowing import Borrowed, borrow
 from socialrec_spark.solvers.top import Heaps, highest
 
-SIGNALS = (
-    "taste",
-    "similar_items",
-    "similar_users",
-    "trustees",
-    "trusters",
-    "two_hop_trust",
-    "friends_taste",
-    "popularity",
-)
-_CANDIDATE_WEIGHTS = np.array([2.0, 1.0, 1.0, 1.0])  # of the four kinds of people
+_PEOPLE = "similar_users", "trustees", "trusters", "two_hop_trust"
+_CANDIDATE_WEIGHTS = np.array([2.0, 1.0, 1.0, 1.0])  # of those people
+SIGNALS = "taste", "similar_items", *_PEOPLE, "friends_taste", "popularity"
 
 
 def offered(training: Training, allowed: Blocks[np.ndarray] | None = None) -> Table:
@@ -69,14 +62,16 @@ def candidates(
     wanted: Blocks[np.ndarray],
     popularity: Table,
 ) -> Matrix:
-    """For the flagged users. Holds `signals`, a column for each of SIGNALS, and `trusted_raters`."""
+    """For the flagged users. Holds `signals`, a column for each of SIGNALS, `popularity` and `trusted_raters`."""
     users, items = picks
     by_taste, by_popularity, by_items, by_people = settings.quotas()
     open_items = Table(items.own.map(lambda rows, counts: rows + 0 * counts, popularity.own), items.size, items.width)
-    around = _friends_taste(training, settings, users, wanted)
-    tastes = users.own.map(
-        lambda own, theirs, counts: own + theirs * (counts == 0)[:, None], around, training.user_counts
-    )
+    tastes, around = users.own, None
+    if training.network and settings.listTrust:
+        around = _friends_taste(training.network, users, wanted)
+        tastes = tastes.map(
+            lambda own, theirs, counts: own + theirs * (counts == 0)[:, None], around, training.user_counts
+        )
     has_taste = wanted.map(lambda flags, rows: flags & rows.any(axis=1), tastes)
     found = (
         best_unrated(training, has_taste, tastes, open_items, by_taste),
@@ -91,8 +86,8 @@ def candidates(
     )
     people = borrow(_links(training, settings, wanted), damped, "pick", settings)
 
-    def gather(seed: Block, mine: Block, neighbours: Rows, theirs: Borrowed) -> Columns:
-        picked, seen = mine.links(np.ones(len(mine.indices), np.float32)), mine.rows()
+    def gather(seed: Block, mine: Block, alike: Fetched, theirs: Borrowed) -> Columns:
+        picked, neighbours, seen = alike.links(), alike.rows, mine.rows()
         so_far = pool(
             mine.ids,
             picked,
@@ -103,42 +98,37 @@ def candidates(
             by_total=np.ones(1),
         )
         pooled = theirs.pool(by_people, wanted=so_far.rows(), excluded=seen, by_total=_CANDIDATE_WEIGHTS)
-        signals = np.zeros((len(pooled.items), len(SIGNALS)), np.float32)
-        signals[:, 1] = pool(mine.ids, picked, neighbours, 0, wanted=pooled.rows()).total[:, 0]
-        signals[:, 2:-2] = pooled.total
         return {
             "row": mine.ids[owners(pooled.indptr)],
             "column": pooled.items,
-            "signals": signals,
-            "trusted_raters": pooled.raters[:, 1],
+            "similar_items": pool(mine.ids, picked, neighbours, 0, wanted=pooled.rows()).total[:, 0],
+            **dict(zip(_PEOPLE, pooled.total.T, strict=True)),
+            "trusted_raters": pooled.raters[:, _PEOPLE.index("trustees")],
         }
 
     pooled = Matrix.pack(seeds.blocks.map(gather, rated.blocks, similar, people), seeds.shape).store(sweep=True)
 
-    def complete(block: Block, own: np.ndarray, theirs: np.ndarray, other: np.ndarray, counts: np.ndarray) -> Block:
-        signals = block["signals"].copy()
-        signals[:, 0], signals[:, -2] = (
-            np.maximum(dots(block.indptr, block.indices, rows, other), 0) for rows in (own, theirs)
-        )
-        signals[:, -1] = counts[block.indices, 0]
-        return block.holding(signals=signals, trusted_raters=block["trusted_raters"]).keep(~np.isnan(signals[:, -1]))
+    def complete(block: Block, other: np.ndarray, counts: np.ndarray, *vectors: np.ndarray) -> Block:
+        known = block.values | {"popularity": counts[block.indices, 0]}
+        for name, rows in zip(("taste", "friends_taste"), vectors, strict=False):
+            known[name] = np.maximum(dots(block.indptr, block.indices, rows, other), 0)
+        absent = np.zeros(len(block.indices), np.float32)
+        signals = np.column_stack([known.get(name, absent) for name in SIGNALS])
+        kept = block.holding(signals=signals, popularity=known["popularity"], trusted_raters=block["trusted_raters"])
+        return kept.keep(~np.isnan(known["popularity"]))
 
-    return pooled.map(complete, users.own, around, items.at(pooled), popularity.at(pooled))
+    return pooled.map(complete, items.at(pooled), popularity.at(pooled), users.own, *([around] if around else []))
 
 
-def _friends_taste(
-    training: Training, settings: ListSettings, users: Table, wanted: Blocks[np.ndarray]
-) -> Blocks[np.ndarray]:
+def _friends_taste(network: Network, users: Table, wanted: Blocks[np.ndarray]) -> Blocks[np.ndarray]:
     """The sum of the directions of the vectors of those whom a user trusts or is trusted by."""
-    if not (training.network and settings.listTrust):
-        return users.own.map(np.zeros_like)
-    friends = training.network.friends.rows_of(wanted)
+    friends = network.friends.rows_of(wanted)
 
     def add(block: Block, vectors: np.ndarray, degree: np.ndarray) -> np.ndarray:
         weights = (degree[:, 0] + 1) ** -0.25 / (np.linalg.norm(vectors, axis=1) + 0.05)
         return weighted_sums(block.indptr, block.indices, weights[block.indices], vectors)
 
-    return friends.blocks.map(add, users.at(friends), training.network.degrees.at(friends)).store()
+    return friends.blocks.map(add, users.at(friends), network.degrees.at(friends)).store()
 
 
 def degrees(training: Training, settings: ListSettings) -> Blocks[np.ndarray]:

@@ -12,7 +12,6 @@ from socialrec_spark.evaluation.folds import Fold
 from socialrec_spark.evaluation.ratings import rating_metrics, score
 from socialrec_spark.models.factorisation import fit_biases
 from socialrec_spark.models.fitted import RecommenderModel
-from socialrec_spark.models.ml import without_working
 from socialrec_spark.models.predictor import FactorPredictor, MeanPredictor, Trained
 from socialrec_spark.run.context import Run
 from socialrec_spark.run.fitting import Fitting
@@ -41,7 +40,7 @@ class RatingProduct(Product):
     def metrics(self) -> pd.DataFrame:
         scored = union(self.scored)
         first = ["user", "item", "rating", "prediction", "fold", "basis"]
-        rest = [name for name in without_working(scored).columns if name not in (*first, *BASELINES)]
+        rest = [name for name in _without_working(scored).columns if name not in (*first, *BASELINES)]
         self.run.publish("predictions", lambda: scored.select(*first, *rest))
         return rating_metrics(
             scored,
@@ -51,7 +50,7 @@ class RatingProduct(Product):
     def publish(self, model: RecommenderModel) -> None:
         if (pairs := self.run.inputs.pairs) is not None:
             self.run.publish(
-                "pair_predictions", lambda: without_working(score(model.training, pairs, model.trained, {}))
+                "pair_predictions", lambda: _without_working(score(model.training, pairs, model.trained, {}))
             )
 
 
@@ -60,3 +59,8 @@ def _score(fold: Fold, fitting: Fitting) -> DataFrame:
     others = fitting.twin.model.trained, Trained(FactorPredictor(fit_biases(fold.training))), Trained(MeanPredictor())
     rows = fold.held_out.select("user", "item", "rating", F.lit(fold.number).alias("fold"))
     return score(fold.training, rows, main, dict(zip(BASELINES, others, strict=True)))
+
+
+def _without_working(frame: DataFrame) -> DataFrame:
+    """Drop our own working columns, whose names start with an underscore."""
+    return frame.select(*(name for name in frame.columns if not name.startswith("_")))
