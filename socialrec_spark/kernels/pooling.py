@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from socialrec_spark.kernels.hashing import draw
-from socialrec_spark.kernels.jit import kernel
-from socialrec_spark.kernels.scratch import clear, locate, new_table, offer, reach
+from socialrec_spark.kernels.jit import helper, kernel
+from socialrec_spark.kernels.scratch import id_bound, offer, reach, span
 from socialrec_spark.kernels.sparse import Rows
+
+_UNSEEN = np.float32(np.inf)
 
 
 class Pooled(NamedTuple):
@@ -49,96 +51,113 @@ def pool(
     wanted, excluded = wanted or nothing, excluded or nothing
     reachable = reach(links, lent)
     quotas = reachable if limit is None else np.minimum(reachable, limit)
-    bounds = reachable + np.diff(wanted.indptr) + np.diff(excluded.indptr)
-    most, room = int(bounds.max(initial=0)), int(quotas.sum()) + len(wanted.indices)
+    sizes, ids = quotas + np.diff(wanted.indptr), id_bound(lent, wanted, excluded)
+    most, room = int(sizes.max(initial=0)), int(sizes.sum())
     indptr, items = np.zeros(len(users) + 1, np.int64), np.empty(room, np.int32)
     pooled = np.empty((3, room, channel_count), np.float32)
-    _pool(
-        users,
-        links,
-        np.zeros(len(links.indices), np.int8) if channels is None else channels,
-        lent,
-        (wanted.indptr, wanted.indices),
-        (excluded.indptr, excluded.indices),
-        np.empty(0) if by_total is None else by_total.astype(np.float64),
-        seed,
-        bounds,
-        quotas,
-        (new_table(most), np.empty(most, np.int32), np.empty((most, channel_count, 3))),
-        (np.empty(most), np.empty(most, np.int32)),
-        indptr,
-        items,
-        pooled,
+    channels = np.zeros(len(links.indices), np.int8) if channels is None else channels
+    gains = np.empty(0, np.float32) if by_total is None else (links.values * by_total[channels]).astype(np.float32)
+    reserved = (wanted.indptr, wanted.indices), (excluded.indptr, excluded.indices)
+    work = np.full(ids, _UNSEEN, np.float32), np.empty(ids + 1, np.int32), np.empty(most)
+    _choose(users, links, gains, lent, reserved, quotas, seed, *work, indptr, items)
+    _add_up(
+        links, channels, lent, indptr, items, np.full(ids, -1, np.int32), np.empty((most, channel_count, 3)), pooled
     )
     return Pooled(indptr, items[: indptr[-1]], *pooled[:, : indptr[-1]])
 
 
 @kernel
-def _pool(
+def _choose(
     users: np.ndarray,
+    links: Rows,
+    gains: np.ndarray,
+    lent: Rows,
+    reserved: tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
+    quotas: np.ndarray,
+    seed: int,
+    scores: np.ndarray,
+    met: np.ndarray,
+    heap: np.ndarray,
+    indptr: np.ndarray,
+    items: np.ndarray,
+) -> None:
+    """One number per item stays in cache, so the full sums are left to a second pass over the few that are kept."""
+    written, by_raters = 0, len(gains) == 0
+    for row in range(len(users)):
+        for entry in range(reserved[0][0][row], reserved[0][0][row + 1]):
+            items[written] = reserved[0][1][entry]
+            written += 1
+        if quotas[row]:
+            _mark(reserved, row, scores, -np.inf)
+            count = _score(links, gains, lent, row, scores, met)
+            _mark(reserved, row, scores, _UNSEEN)
+            quota = min(quotas[row], count)
+            best, chosen = heap[:quota], items[written : written + quota]
+            for k in range(quota):
+                best[k], chosen[k] = -np.inf, met[k]
+            for item in met[:count]:
+                score, scores[item] = np.float64(scores[item]), _UNSEEN
+                if quota < count and score + by_raters >= best[0]:
+                    offer(best, chosen, score + draw(seed, users[row], item) if by_raters else score, item)
+            written += quota
+        indptr[row + 1] = written
+
+
+@helper
+def _mark(reserved: tuple[tuple[np.ndarray, np.ndarray], ...], row: int, scores: np.ndarray, mark: float) -> None:
+    for starts, ids in reserved:
+        for entry in range(starts[row], starts[row + 1]):
+            scores[ids[entry]] = mark
+
+
+@helper
+def _score(links: Rows, gains: np.ndarray, lent: Rows, row: int, scores: np.ndarray, met: np.ndarray) -> np.int64:
+    """Score the unseen items that one user's links reach, list them in `met`, and return their number."""
+    count, nothing, one = np.uint64(0), np.float32(0), np.float32(1)
+    for link in range(links.indptr[row], links.indptr[row + 1]):
+        gain = gains[link] if len(gains) else one
+        for rating in span(lent, links.indices[link]):
+            item = np.uint32(lent.indices[rating])
+            is_new = scores[item] == _UNSEEN
+            met[count] = item  # written every time, as a branch here could not be predicted
+            count += np.uint64(is_new)
+            scores[item] = (nothing if is_new else scores[item]) + (
+                gain * np.float32(lent.values[rating]) if len(gains) else one
+            )
+    return np.int64(count)
+
+
+@kernel
+def _add_up(
     links: Rows,
     channels: np.ndarray,
     lent: Rows,
-    wanted: tuple[np.ndarray, np.ndarray],
-    excluded: tuple[np.ndarray, np.ndarray],
-    by_total: np.ndarray,
-    seed: int,
-    bounds: np.ndarray,
-    quotas: np.ndarray,
-    work: tuple[np.ndarray, np.ndarray, np.ndarray],
-    heap: tuple[np.ndarray, np.ndarray],
     indptr: np.ndarray,
     items: np.ndarray,
+    places: np.ndarray,
+    sums: np.ndarray,
     pooled: np.ndarray,
 ) -> None:
-    table, met, sums = work
-    flat, stride = sums.reshape(-1), sums.shape[1] * 3
-    written = 0
-    for row in range(len(users)):
-        mask, count = clear(table, bounds[row]), 0
-        for starts, ids in (wanted, excluded):  # these take the first positions, so they are never candidates
-            for entry in range(starts[row], starts[row + 1]):
-                slot = locate(table, mask, ids[entry])
-                if table[slot, 0] < 0:
-                    table[slot, 0], table[slot, 1] = ids[entry], count
-                    count += 1
-        reserved = count
-        for cell in range(count * stride):
-            flat[cell] = 0
-        for link in range(links.indptr[row], links.indptr[row + 1]):
-            source, weight, channel = links.indices[link], np.float64(links.values[link]), channels[link]
-            for rating in range(lent.indptr[source], lent.indptr[source + 1]):
-                item = lent.indices[rating]
-                slot = locate(table, mask, item)
-                if table[slot, 0] < 0:
-                    table[slot, 0], table[slot, 1], met[count] = item, count, item
-                    for cell in range(count * stride, (count + 1) * stride):
-                        flat[cell] = 0
-                    count += 1
-                cell = table[slot, 1] * stride + channel * 3
-                flat[cell] += 1
-                flat[cell + 1] += abs(weight)
-                flat[cell + 2] += weight * lent.values[rating]
-
-        first, quota = written, min(quotas[row], count - reserved)
-        for entry in range(wanted[0][row], wanted[0][row + 1]):
-            items[written] = wanted[1][entry]
-            written += 1
-        scores, chosen = heap[0][:quota], heap[1][:quota]
-        for k in range(quota):
-            scores[k], chosen[k] = -np.inf, met[reserved + k]
-        if 0 < quota < count - reserved:
-            for at in range(reserved, count):
-                score = 0.0
-                for channel in range(sums.shape[1]):
-                    score += sums[at, channel, 2] * by_total[channel] if len(by_total) else sums[at, channel, 0]
-                offer(scores, chosen, score if len(by_total) else score + draw(seed, users[row], met[at]), met[at])
-        for k in range(quota):
-            items[written] = chosen[k]
-            written += 1
-        for entry in range(first, written):
-            at = table[locate(table, mask, items[entry]), 1]
+    for row in range(len(indptr) - 1):
+        first, end = indptr[row], indptr[row + 1]
+        if first == end:
+            continue
+        for entry in range(first, end):
+            places[items[entry]] = entry - first
             for channel in range(sums.shape[1]):
                 for kind in range(3):
-                    pooled[kind, entry, channel] = sums[at, channel, kind]
-        indptr[row + 1] = written
+                    sums[entry - first, channel, kind] = 0
+        for link in range(links.indptr[row], links.indptr[row + 1]):
+            weight, channel = np.float64(links.values[link]), channels[link]
+            for rating in span(lent, links.indices[link]):
+                at = places[np.uint32(lent.indices[rating])]
+                if at >= 0:
+                    sums[at, channel, 0] += 1
+                    sums[at, channel, 1] += abs(weight)
+                    sums[at, channel, 2] += weight * lent.values[rating]
+        for entry in range(first, end):
+            for channel in range(sums.shape[1]):
+                for kind in range(3):
+                    pooled[kind, entry, channel] = sums[places[items[entry]], channel, kind]
+        for entry in range(first, end):
+            places[items[entry]] = -1

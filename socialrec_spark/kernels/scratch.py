@@ -1,4 +1,4 @@
-"""Working structures of one row at a time: a hash table of ids, a binary search and a bounded heap."""
+"""What kernels that work a row at a time share: bounds, a binary search and a bounded heap."""
 
 import numpy as np
 
@@ -9,32 +9,17 @@ from socialrec_spark.kernels.sparse import Rows, row_sums
 def reach(links: Rows, lent: Rows) -> np.ndarray:
     """For each row of `links`, a bound on the distinct ids in the rows of `lent` that it points at."""
     visits = row_sums(links.indptr, np.diff(lent.indptr)[links.indices]).astype(np.int64)
-    return np.minimum(visits, int(lent.indices.max(initial=0)) + 1)
+    return np.minimum(visits, id_bound(lent))
 
 
-def new_table(most: int) -> np.ndarray:
-    """Rows of (id, position). Sized by one row's work, not by all ids, so that it stays in cache."""
-    return np.empty((4 * most + 2, 2), np.int32)
-
-
-@helper
-def clear(table: np.ndarray, most: int) -> int:
-    """Make room for `most` ids, and return the mask that `locate` needs."""
-    size = 2
-    while size < 2 * most:
-        size *= 2
-    for slot in range(size):
-        table[slot, 0] = -1
-    return size - 1
+def id_bound(*parts: Rows) -> int:
+    return 1 + max(int(rows.indices.max(initial=0)) for rows in parts)
 
 
 @helper
-def locate(table: np.ndarray, mask: int, key: int) -> int:
-    """The slot that holds `key`, or the free one where it belongs."""
-    slot = (key * 0x9E3779B1 >> 15) & mask
-    while table[slot, 0] != key and table[slot, 0] >= 0:
-        slot = (slot + 1) & mask
-    return slot
+def span(rows: Rows, row: int) -> range:
+    """A row's entries. Unsigned, which spares each look-up numba's check for a negative index."""
+    return range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1]))
 
 
 @helper

@@ -3,7 +3,7 @@
 import numpy as np
 
 from socialrec_spark.kernels.jit import kernel
-from socialrec_spark.kernels.scratch import clear, locate, new_table, offer, reach, seek
+from socialrec_spark.kernels.scratch import id_bound, offer, reach, seek, span
 from socialrec_spark.kernels.sparse import Rows, owners, row_sums
 
 _DIGITS = 1e9  # similarities that differ only by rounding must tie
@@ -19,25 +19,17 @@ def deviations(indptr: np.ndarray, ratings: np.ndarray) -> np.ndarray:
 
 
 def most_similar(
-    users: np.ndarray,
-    mine: Rows,
-    raters: Rows,
-    limit: int,
-    min_overlap: int = 0,
-    min_similarity: float = 0.0,
-    normalise: bool = True,
+    users: np.ndarray, mine: Rows, raters: Rows, limit: int, min_overlap: int, min_similarity: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """User, neighbour, similarity and overlap, for pairs above both thresholds.
 
-    `mine` points at rows of `raters`. The similarity is the sum of products over shared items, divided,
-    if `normalise`, by the two lengths over those same items.
+    `mine` points at rows of `raters`. The similarity is the cosine over the shared items alone.
     """
-    bounds = np.where(np.diff(mine.indptr) > min_overlap, reach(mine, raters), 0)
-    most = int(bounds.max(initial=0))
+    most = int(reach(mine, raters).max(initial=0))
     scores = np.full((len(users), max(1, min(limit, most))), -np.inf)
     found, overlaps = np.zeros(scores.shape, np.int32), np.zeros(scores.shape, np.int32)
-    work = new_table(most), np.empty(most, np.int32), np.empty((most, 4))
-    _search(users, mine, raters, bounds, min_overlap, float(min_similarity), normalise, *work, scores, found, overlaps)
+    work = np.zeros(id_bound(raters), np.int32), np.empty(most + 1, np.int32), np.empty((most, 4))
+    _search(users, mine, raters, min_overlap, float(min_similarity), *work, scores, found, overlaps)
     filled = scores > -np.inf
     return np.repeat(users, filled.sum(1)), found[filled], scores[filled], overlaps[filled]
 
@@ -47,48 +39,52 @@ def _search(
     users: np.ndarray,
     mine: Rows,
     raters: Rows,
-    bounds: np.ndarray,
     min_overlap: int,
     min_similarity: float,
-    normalise: bool,
-    table: np.ndarray,
+    marks: np.ndarray,
     met: np.ndarray,
     sums: np.ndarray,
     scores: np.ndarray,
     found: np.ndarray,
     overlaps: np.ndarray,
 ) -> None:
+    """Most pairs share too few items, so a first pass only counts. `marks` is all zeros between users."""
     for row in range(len(users)):
-        if bounds[row] == 0:
+        if mine.indptr[row + 1] - mine.indptr[row] <= min_overlap:
             continue
-        mask, count = clear(table, bounds[row]), 0
-        for entry in range(mine.indptr[row], mine.indptr[row + 1]):
-            item, x = mine.indices[entry], mine.values[entry]
-            for rating in range(raters.indptr[item], raters.indptr[item + 1]):
-                other, y = raters.indices[rating], raters.values[rating]
-                slot = locate(table, mask, other)
-                if table[slot, 0] < 0:
-                    table[slot, 0], table[slot, 1], met[count] = other, count, other
-                    sums[count, 0], sums[count, 1], sums[count, 2], sums[count, 3] = 1.0, x * y, x * x, y * y
+        count = 0
+        for entry in span(mine, row):
+            for rating in span(raters, mine.indices[entry]):
+                other = np.uint32(raters.indices[rating])
+                if marks[other] == min_overlap:
+                    met[count] = other
                     count += 1
+                marks[other] += 1
+        for at in range(count):
+            sums[at, 0], sums[at, 1], sums[at, 2], sums[at, 3] = marks[met[at]], 0, 0, 0
+            marks[met[at]] = ~at
+        for entry in span(mine, row):
+            x = mine.values[entry]
+            for rating in span(raters, mine.indices[entry]):
+                other = np.uint32(raters.indices[rating])
+                if marks[other] >= 0:
+                    marks[other] = 0
                 else:
-                    at = table[slot, 1]
-                    sums[at, 0] += 1
+                    at, y = ~marks[other], raters.values[rating]
                     sums[at, 1] += x * y
                     sums[at, 2] += x * x
                     sums[at, 3] += y * y
         best, keys = scores[row], found[row]
         for at in range(count):
-            if sums[at, 0] > min_overlap and met[at] != users[row]:
-                similarity = sums[at, 1]
-                if normalise:
-                    lengths = np.sqrt(sums[at, 2] * sums[at, 3])
-                    similarity = np.rint(similarity / lengths * _DIGITS) / _DIGITS if lengths > 0 else 0.0
-                if similarity > min_similarity:
-                    offer(best, keys, similarity, met[at])
+            lengths = np.sqrt(sums[at, 2] * sums[at, 3])
+            similarity = np.rint(sums[at, 1] / lengths * _DIGITS) / _DIGITS if lengths > 0 else 0.0
+            if similarity > min_similarity and met[at] != users[row]:
+                offer(best, keys, similarity, met[at])
         for k in range(len(best)):
             if best[k] > -np.inf:
-                overlaps[row, k] = sums[table[locate(table, mask, keys[k]), 1], 0]
+                overlaps[row, k] = sums[~marks[keys[k]], 0]
+        for at in range(count):
+            marks[met[at]] = 0
 
 
 @kernel

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
+from socialrec_spark.blocks.matrix import Matrix
+from socialrec_spark.blocks.product import two_steps
 from socialrec_spark.blocks.table import Table
-from socialrec_spark.kernels.similarity import most_similar
 from socialrec_spark.neighbours.pearson import PairSettings, sampled_raters
 
 _DOUBT = 10  # added to a neighbour's count, or those with one entry would be everyone's nearest
@@ -12,14 +12,7 @@ _DOUBT = 10  # added to a neighbour's count, or those with one entry would be ev
 
 def strongest(mine: Matrix, theirs: Matrix, limit: int, settings: PairSettings, search: str) -> Matrix:
     """For each row of `mine`, the columns of `theirs` with the highest positive `weight`. Both hold `value`."""
-
-    def find(block: Block, raters: Fetched) -> Columns:
-        links = raters.links(block["value"])
-        row, column, weight, _ = most_similar(block.ids, links, raters.rows, limit, normalise=False)
-        return {"row": row, "column": column, "weight": weight.astype(np.float32)}
-
-    raters = mine.fetch_rows(sampled_raters(theirs, "value", settings, search))
-    return Matrix.pack(mine.blocks.map(find, raters), (mine.shape[0], theirs.shape[1]))
+    return two_steps(mine, "value", sampled_raters(theirs, "value", settings, search), limit)
 
 
 def co_pickers(
