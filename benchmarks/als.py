@@ -2,20 +2,18 @@
 
 from functools import partial
 
-from harness import Bench, cached, consume, session
+from harness import Bench, consume
 from pyspark.ml import Model
 from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.recommendation import ALS
-from pyspark.sql import DataFrame
 
 from socialrec_spark import WeightedALS
 
 
 def fit(bench: Bench) -> None:
-    spark = session(bench.native_blas)
-    data = bench.real or bench.generated(spark)
-    train, test = cached(spark, data / "train.parquet"), cached(spark, data / "test.parquet")
-    print("MLlib's BLAS:", spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName())
+    train, test, _ = bench.tables()
+    blas = train.sparkSession._jvm.dev.ludovic.netlib.blas.BLAS
+    print("MLlib's BLAS:", blas.getInstance().getClass().getSimpleName())
     # MLlib has no answer for an unseen id, so both are scored on the rest.
     test = test.join(train, "user", "left_semi").join(train, "item", "left_semi").cache()
     for rank in bench.ranks:
@@ -25,23 +23,21 @@ def fit(bench: Bench) -> None:
             print(
                 f"  {name}: held-out RMSE {RegressionEvaluator(labelCol='rating').evaluate(model.transform(test)):.4f}"
             )
-        if not bench.native_blas:  # with it, MLlib's lists take several times as long
-            _lists(bench, rank, train, models)
 
 
-def _mllib(rank: int, blocks: int) -> ALS:
-    return ALS(rank=rank, maxIter=10, numUserBlocks=blocks, numItemBlocks=blocks)
-
-
-def _lists(bench: Bench, rank: int, train: DataFrame, models: dict[str, Model]) -> None:
+def top(bench: Bench) -> None:
+    """MLlib scores every pair whatever its factors, so one iteration serves it. Our pruning needs trained ones."""
+    train, _, _ = bench.tables()
     users = train.select("user").distinct().orderBy("user").limit(40_000).repartition(2).cache()
 
     def recommend(model: Model) -> None:
         consume(model.recommendForUserSubset(users, 10))
 
-    ours, first_peer, *_ = models.values()
-    bench.race(
-        f"Top 10 for {users.count():,} users at rank {rank}",
-        partial(recommend, ours),
-        {"MLlib": partial(recommend, first_peer)},
-    )
+    for rank in bench.ranks:
+        ours, peer = WeightedALS(rank=rank).fit(train), _mllib(rank, bench.peer_blocks[0]).setMaxIter(1).fit(train)
+        title = f"Top 10 for {users.count():,} users at rank {rank}"
+        bench.race(title, partial(recommend, ours), {"MLlib": partial(recommend, peer)})
+
+
+def _mllib(rank: int, blocks: int) -> ALS:
+    return ALS(rank=rank, maxIter=10, numUserBlocks=blocks, numItemBlocks=blocks)

@@ -1,18 +1,16 @@
-"""Lists for newcomers, the day-to-day calls, and the choice of a tree library."""
+"""Lists for newcomers, the public calls, and the choice of a tree library."""
 
-import time
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import lightgbm
 import numpy as np
 import xgboost
-from harness import Bench, cached, consume, session
+from harness import Bench, consume, shown
 from pyspark.ml.evaluation import RegressionEvaluator
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+import socialrec_spark as socialrec
 from socialrec_spark import Blend, TrustWMF
 from socialrec_spark.evaluation.ranking import ListScoring
 from socialrec_spark.evaluation.tuning import tune
@@ -22,22 +20,9 @@ from socialrec_spark.models.lists.settings import ServingSettings
 from socialrec_spark.models.preparing import cleaned, prepare
 
 
-def _tables(bench: Bench) -> list[DataFrame]:
-    spark = session()
-    data = bench.real or bench.generated(spark)
-    return [cached(spark, data / f"{name}.parquet") for name in ("train", "test", "trust")]
-
-
-def _timed(title: str, work: Callable[[], Any]) -> Any:
-    started = time.perf_counter()
-    result = work()
-    print(f"{title}: {time.perf_counter() - started:.1f} s", flush=True)
-    return result
-
-
 def newcomers(bench: Bench) -> None:
     """Hide every rating of 500 users who trust someone, or of half of them if that is fewer."""
-    train, test, trust = _tables(bench)
+    train, test, trust = bench.tables()
     linked = train.select("user").intersect(trust.select("truster"))
     hidden = linked.orderBy(F.xxhash64("user")).limit(min(500, linked.count() // 2)).cache()
     model = TrustWMF(influenceExponent=0).setTrust(trust).fit(train.join(hidden, "user", "left_anti"))
@@ -51,29 +36,29 @@ def newcomers(bench: Bench) -> None:
 
 def everyday(bench: Bench) -> None:
     """Yesterday's model lacks one user in 50, with their ratings and edges."""
-    train, test, trust = _tables(bench)
+    train, test, trust = bench.tables()
     new, by_new, to_new = (F.pmod(F.xxhash64(column), 50) == 0 for column in ("user", "truster", "trustee"))
     edges, theirs = by_new | to_new, test.where(new)
     old = TrustWMF().setTrust(trust.where(~edges)).fit(train.where(~new))
-    full = _timed("Fit", lambda: TrustWMF().setTrust(trust).fit(train))
+    full = shown("Fit", lambda: TrustWMF().setTrust(trust).fit(train))
     models = {
         "yesterday's": old,
-        "folded in": _timed("Fold-in", lambda: old.foldIn(train.where(new), trust.where(edges))),
-        "warm start": _timed("Warm start", lambda: TrustWMF().setTrust(trust).setInitialModel(old).fit(train)),
+        "folded in": shown("Fold-in", lambda: old.foldIn(train.where(new), trust.where(edges))),
+        "warm start": shown("Warm start", lambda: TrustWMF().setTrust(trust).setInitialModel(old).fit(train)),
         "retrained": full,
     }
     rmse = RegressionEvaluator(labelCol="rating").evaluate
     for name, model in models.items():
         print(f"  the new users' RMSE, {name}: {rmse(model.transform(theirs)):.4f}", flush=True)
-    _timed("Predicting the test rows", lambda: consume(full.transform(test)))
-    _timed("Learning the lists' weights", lambda: full.ranker)
-    _timed("Top 10 for everyone", lambda: consume(full.recommend(10)))
-    _timed("Five Optuna trials", lambda: tune(TrustWMF, full.training, full.settings, set(), 5))
+    shown("Predicting the test rows", lambda: consume(full.transform(test)))
+    shown("Learning the lists' weights", lambda: full.ranker)
+    shown("Top 10 for everyone", lambda: consume(full.recommend(10)))
+    shown("Five Optuna trials", lambda: tune(TrustWMF, full.training, full.settings, set(), 5))
 
 
 def trees(bench: Bench) -> None:
     """Each library learns the bias model's residual from the blend's features, with 300 trees of 31 leaves."""
-    train, _, trust = _tables(bench)
+    train, _, trust = bench.tables()
     blend = Blend()
     with cleaned(train, trust, blend.columns, blend.settings) as inputs:
         training = prepare(inputs, blend.settings)
@@ -89,6 +74,33 @@ def trees(bench: Bench) -> None:
         "scikit-learn": HistGradientBoostingRegressor(max_iter=300, max_features=0.3, early_stopping=False, **shared),
     }
     for name, model in libraries.items():
-        _timed(name, lambda model=model: model.fit(table[~held], labels[~held]))
+        shown(name, lambda model=model: model.fit(table[~held], labels[~held]))
         error = training.scale.unit * np.sqrt(np.mean(np.square(model.predict(table[held]) - labels[held])))
         print(f"  RMSE on a fifth of the training rows: {error:.4f}")
+
+
+def calls(bench: Bench) -> None:
+    """The public calls that `everyday` leaves out. Each DataFrame is read to its end."""
+    train, test, trust = bench.tables()
+    spark, saved = train.sparkSession, str(bench.folder / "saved")
+    shown(
+        "read_inputs",
+        lambda: socialrec.read_inputs(spark, *(str(bench.data() / f"{name}.parquet") for name in ("train", "trust"))),
+    )
+    shown("influence", lambda: consume(socialrec.influence(trust)))
+    shown("pearson_neighbours", lambda: consume(socialrec.pearson_neighbours(train)))
+    for stage in (socialrec.trust_group_ratings, socialrec.pseudo_ratings):
+        shown(stage.__name__, lambda stage=stage: consume(stage(train, trust)))
+    estimators = [socialrec.WeightedALS(), *(kind().setTrust(trust) for kind in (socialrec.InfluenceMF, socialrec.KGR))]
+    for estimator in estimators:
+        model = shown(f"{type(estimator).__name__}.fit", partial(estimator.fit, train))
+        shown("  transform", lambda model=model: consume(model.transform(test)))
+        lists = getattr(model, "recommendForAllGroups", model.recommendForAllUsers)
+        shown(f"  {lists.__name__}", lambda lists=lists: consume(lists(10)))
+        shown("  save", partial(model.write().overwrite().save, saved))
+        shown("  load and transform", lambda model=model: consume(model.load(saved).transform(test)))
+    if (bench.folder / "trust_wmf").exists():  # left by every_job
+        run = shown("open_run", partial(socialrec.open_run, spark, bench.folder / "trust_wmf"))
+        shown("  explain", partial(run.explain, train.first().user))
+        shown("  charts", run.charts)
+        shown("  compare", partial(run.compare, run))

@@ -24,6 +24,7 @@ class Bench:
     real: Path | None  # a folder with train.parquet, test.parquet and trust.parquet, to use instead
     peer_blocks: list[int]
     native_blas: bool
+    jobs: list[str]
 
     def generated(self, spark: SparkSession, sample: Sample | None = None) -> Path:
         """A folder like `real`. By default a user has 25 ratings and 12 trustees, and an item 100 raters."""
@@ -37,13 +38,23 @@ class Bench:
                 table.drop("time").write.mode("overwrite").parquet(str(folder / f"{name}.parquet"))
         return folder
 
+    def data(self) -> Path:
+        return self.real or self.generated(session(self.native_blas))
+
+    def tables(self) -> list[DataFrame]:
+        """Training ratings, test ratings and trust, cached."""
+        return [
+            cached(session(self.native_blas), self.data() / f"{name}.parquet") for name in ("train", "test", "trust")
+        ]
+
     def race(self, title: str, ours: Callable[[], Any], peers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
         """Print each one's times, and the ratio to the fastest peer. Returns each one's last result."""
         runners, results = {"ours": ours, **peers}, {}
         times: dict[str, list[float]] = {name: [] for name in runners}
         for _ in range(self.repeats):
             for name, runner in runners.items():
-                times[name].append(timed(lambda name=name, runner=runner: results.update({name: runner()})))
+                seconds, results[name] = timed(runner)
+                times[name].append(seconds)
         fastest = min(peers, key=lambda name: statistics.median(times[name]))
         ratios = [theirs / own for theirs, own in zip(times[fastest], times["ours"], strict=True)]
         print(
@@ -54,10 +65,17 @@ class Bench:
         return results
 
 
-def timed(work: Callable[[], Any]) -> float:
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def shown(title: str, work: Callable[[], Any]) -> Any:
+    """Print how long `work` takes, and return its result."""
+    seconds, result = timed(work)
+    print(f"{title}: {seconds:.1f} s", flush=True)
+    return result
 
 
 def session(native_blas: bool = False) -> SparkSession:

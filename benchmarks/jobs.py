@@ -1,26 +1,33 @@
 """Whole jobs, from launch to exit: beside a bare MLlib script, at scale, and on skewed data."""
 
 import json
+import re
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
-from harness import JAVA_BLAS, Bench, session
+from harness import JAVA_BLAS, Bench, session, timed
 
 from socialrec_spark import Sample
 
-_HERE = Path(__file__).parent
+_ROOT = Path(__file__).parents[1]
+_JOBS = "trust_wmf", "recommend", "influence_mf", "kgr", "compare", "blend"
 
 
 def _main_job(data: Path, output: Path, *spark_options: str) -> list[str]:
     shutil.rmtree(output, ignore_errors=True)
-    inputs = [
-        f"--{flag}={data / name}.parquet" for flag, name in (("ratings", "train"), ("test", "test"), ("trust", "trust"))
+    return _submit(*spark_options, _ROOT / "jobs/trust_wmf.py", *_inputs(data), "--top=0", f"--output={output}")
+
+
+def _inputs(data: Path) -> list[str]:
+    return [
+        f"--{flag}={data / name}.parquet" for flag, name in (("test", "test"), ("ratings", "train"), ("trust", "trust"))
     ]
-    return _submit(*spark_options, _HERE.parent / "jobs/trust_wmf.py", *inputs, "--top=0", f"--output={output}")
 
 
 def _submit(*arguments: object) -> list[str]:
@@ -38,7 +45,7 @@ def job(bench: Bench) -> None:
     data, output = _prepared(bench), bench.folder / "run"
     peer = _submit(
         f"--driver-java-options={JAVA_BLAS}",
-        _HERE / "mllib_job.py",
+        _ROOT / "benchmarks/mllib_job.py",
         data / "train.parquet",
         data / "test.parquet",
         bench.folder / "peer",
@@ -49,6 +56,35 @@ def job(bench: Bench) -> None:
         {"a bare MLlib script": lambda: subprocess.run(peer, check=True, capture_output=True)},
     )
     print(" ", json.loads((output / "run.json").read_text())["seconds"])
+
+
+def every_job(bench: Bench) -> None:
+    """Each with default settings and `--test`. `recommend` scores from the model of `trust_wmf`."""
+    data, room = _prepared(bench), f"--properties-file={_ROOT / 'conf/laptop.properties'}"
+    for name in bench.jobs or _JOBS:
+        output, inputs = bench.folder / name, _inputs(data)
+        if name == "recommend":
+            inputs = [inputs[0], f"--model={bench.folder / 'trust_wmf'}"]
+        shutil.rmtree(output, ignore_errors=True)
+        command = _submit(room, _ROOT / f"jobs/{name}.py", *inputs, f"--output={output}")
+        seconds, _ = timed(partial(subprocess.run, command, check=True))
+        print(f"{name}.py: {seconds:.0f} s from launch to exit", flush=True)
+
+
+def driver_heap(bench: Bench) -> None:
+    """The same users, items and edges with few ratings and with many, on a standalone cluster of two executors."""
+    sys.path.append(str(_ROOT / "tests"))
+    from servers import standalone_cluster
+
+    log, users = bench.folder / "gc.log", bench.ratings // 50
+    options = f"--driver-java-options=-Xlog:gc:file={log}", "--conf=spark.cleaner.periodicGC.interval=15s"
+    for ratings in (bench.ratings // 10, bench.ratings):
+        data = _prepared(bench, Sample(users, users // 4, ratings, users * 2, seed=4))
+        with standalone_cluster(bench.folder / "cluster") as cluster:
+            command = _main_job(data, bench.folder / "run", *cluster.submit_options, *options)
+            seconds, _ = timed(partial(subprocess.run, command, check=True))
+        live = max(map(int, re.findall(r"Pause Full.*->(\d+)M", log.read_text())))
+        print(f"{ratings:,} ratings: {seconds:.0f} s, and at most {live} MB live in the driver's heap", flush=True)
 
 
 def scale(bench: Bench) -> None:

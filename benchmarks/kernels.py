@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import surprise
-from harness import Bench, session
+from harness import Bench
 from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
 
@@ -15,7 +15,7 @@ _PASSES = 5
 
 
 def kernels(bench: Bench) -> None:
-    ratings = pd.read_parquet((bench.real or bench.generated(session())) / "train.parquet")
+    ratings = pd.read_parquet(bench.data() / "train.parquet")
     users, items = (pd.factorize(ratings[name])[0].astype(np.int32) for name in ("user", "item"))
     with threadpool_limits(1):
         for rank in bench.ranks:

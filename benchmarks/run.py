@@ -9,6 +9,7 @@ from pathlib import Path
 
 BENCHMARKS = {
     "fit": "als",
+    "top": "als",
     "neighbours": "stages",
     "sampled_neighbours": "stages",
     "trust_ratings": "stages",
@@ -17,7 +18,10 @@ BENCHMARKS = {
     "newcomers": "everyday",
     "everyday": "everyday",
     "trees": "everyday",
+    "calls": "everyday",
     "job": "jobs",
+    "every_job": "jobs",
+    "driver_heap": "jobs",
     "scale": "jobs",
     "skew": "jobs",
 }
@@ -32,6 +36,7 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--ranks", type=int, nargs="+", default=[10, 64])
     parser.add_argument("--peer-blocks", type=int, nargs="+", default=[2, 4, 10], help="block counts for MLlib to try")
+    parser.add_argument("--jobs", nargs="+", default=[], help="for every_job, only these files of jobs/")
     parser.add_argument("--native-blas", action="store_true", help="let MLlib use the system's BLAS")
     parser.add_argument("--keep", type=Path, help="keep generated data in this folder, for the next run")
     options = parser.parse_args()
@@ -49,6 +54,7 @@ if __name__ == "__main__":
             options.data,
             options.peer_blocks,
             options.native_blas,
+            options.jobs,
         )
         for name in options.names:
             getattr(import_module(BENCHMARKS[name]), name)(bench)

@@ -1,11 +1,9 @@
 """Pearson neighbours and trust-group ratings beside the same results in Spark SQL, and the routes to PageRank."""
 
-import time
-
 import networkx as nx
 import pandas as pd
 from graphframes import GraphFrame
-from harness import Bench, cached, session
+from harness import Bench, cached, session, timed
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -98,22 +96,21 @@ def pagerank(bench: Bench) -> None:
     ensure_graphframes(trust.sparkSession)
     edges = (
         trust.selectExpr("CAST(truster AS LONG) AS src", "CAST(trustee AS LONG) AS dst", "1.0D AS strength")
-        .repartition(2)
+        .repartition(2, "dst")
         .cache()
     )
     vertices = edges.select(F.explode(F.array("src", "dst")).alias("id")).distinct().repartition(2).cache()
     graph = nx.from_pandas_edgelist(edges.toPandas(), "src", "dst", create_using=nx.DiGraph)
     truth = pd.Series(nx.pagerank(graph, tol=1e-13, max_iter=500))
     routes = {
-        "fixed rounds": (lambda n: by_graphx(vertices, edges, InfluenceSettings(pagerankRounds=n)), [30, 40, 50]),
-        "tol": (lambda tol: GraphFrame(vertices, edges).pageRank(0.15, tol=tol).vertices, [1e-4, 1e-5, 1e-6]),
+        "fixed rounds": (lambda n: by_graphx(vertices, edges, InfluenceSettings(pagerankRounds=n)), [35, 40, 50]),
+        "tol": (lambda tol: GraphFrame(vertices, edges).pageRank(0.15, tol=tol).vertices, [1e-5, 1e-6]),
         "Pregel": (lambda n: by_pregel(vertices, edges, InfluenceSettings(pagerankRounds=n)), [40, 50]),
     }
     for name, (route, settings) in routes.items():
         for setting in settings:
-            started = time.perf_counter()
-            ranks = route(setting).toDF("id", "rank").toPandas().set_index("id")["rank"]
-            seconds = time.perf_counter() - started
+            seconds, found = timed(lambda route=route, setting=setting: route(setting).toDF("id", "rank").toPandas())
+            ranks = found.set_index("id")["rank"]
             if (error := (ranks / ranks.sum() - truth).abs().sum()) <= 1e-4:
                 break
-        print(f"PageRank by {name} ({setting}): {seconds:.1f} s, L1 error {error:.1e}")
+        print(f"PageRank by {name} ({setting}): {seconds:.1f} s, L1 error {error:.1e}", flush=True)
