@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from socialrec_spark import Sample
+from socialrec_spark.progress import journal
 
 # MLlib uses a system BLAS if it finds one. On short vectors the calls cost more than they save.
 JAVA_BLAS = " ".join(f"-Ddev.ludovic.netlib.{library}.nativeLib=none" for library in ("blas", "lapack"))
@@ -72,9 +74,11 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def shown(title: str, work: Callable[[], Any]) -> Any:
-    """Print how long `work` takes, and return its result."""
-    seconds, result = timed(work)
-    print(f"{title}: {seconds:.1f} s", flush=True)
+    """Print how long `work` and its largest stages take, and return its result."""
+    with journal() as kept:
+        seconds, result = timed(work)
+    stages = ", ".join(f"{name} {spent:.1f}" for name, spent in Counter(kept.seconds).most_common(4))
+    print(f"{title}: {seconds:.1f} s    {stages}", flush=True)
     return result
 
 

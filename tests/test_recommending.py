@@ -6,7 +6,7 @@ import pytest
 from support import predictions, rmse
 
 from socialrec_spark import InfluenceMF, InputError, TrustWMF
-from socialrec_spark.models.blend.trees import Levels
+from socialrec_spark.models.blend.levels import Levels
 from socialrec_spark.run.request import read_config
 from socialrec_spark.solvers.factors import Scale
 

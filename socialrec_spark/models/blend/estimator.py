@@ -11,8 +11,9 @@ from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.errors import InputError
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.models.blend.features import TRUST, BaseModels, features
+from socialrec_spark.models.blend.levels import Levels
 from socialrec_spark.models.blend.settings import BlendSettings
-from socialrec_spark.models.blend.trees import Levels, Trees
+from socialrec_spark.models.blend.trees import Trees
 from socialrec_spark.models.factorisation import (
     FactorSettings,
     estimated,
@@ -53,7 +54,7 @@ class BlendPredictor(Predictor):
                 "informed": found.get(f"{TRUST}two_hop_links", 0 * found["baseline"]) > 0
             }
 
-        return features(training, settings, self.base, self.trees.levels.edges, pairs).map(
+        return features(training, settings, self.base, self.trees.levels, pairs).map(
             score, pairs.layout.share(self.trees)
         )
 
@@ -145,7 +146,7 @@ def out_of_fold(training: Training, settings: BlendSettings) -> tuple[Levels, Co
         with stage("Out-of-fold features"):
             inner = training.slice(fold / folds, (fold + 1) / folds, seed)
             pairs = _sampled(inner.held_out, needed - fold, seed).store()
-            found = features(inner.rest, settings, _base_models(inner.rest, settings), levels.edges, pairs)
+            found = features(inner.rest, settings, _base_models(inner.rest, settings), levels, pairs)
             parts += pairs.blocks.map(labelled, found).collect()
     rows = concatenate(parts)
     order = np.argsort(rows.pop("order"))  # shuffled, and the same for any number of blocks

@@ -11,6 +11,8 @@ from socialrec_spark.kernels.pooling import pool
 from socialrec_spark.kernels.scoring import biased_dots
 from socialrec_spark.kernels.social import weighted_sums
 from socialrec_spark.kernels.sparse import row_sums
+from socialrec_spark.models.blend.levels import Levels
+from socialrec_spark.models.blend.profiles import BASICS, SMOOTHING, Profiles
 from socialrec_spark.models.blend.settings import BlendSettings
 from socialrec_spark.models.parts import storable
 from socialrec_spark.models.training import Training
@@ -19,8 +21,7 @@ from socialrec_spark.neighbours.overlap import strongest
 from socialrec_spark.solvers.factors import Factors
 
 TRUST = "trust_"  # starts the name of every feature that needs the trust graph
-_PROFILE = "bias", "count", "mean", "spread", "others_bias", "others_count", "bias_slope", "count_slope"
-_SMOOTHING, _AGREEING = 3.0, 100
+_AGREEING = 100
 
 
 @storable
@@ -32,82 +33,30 @@ class BaseModels:
 
 
 def features(
-    training: Training, settings: BlendSettings, base: BaseModels, edges: list[float], pairs: Matrix
+    training: Training, settings: BlendSettings, base: BaseModels, levels: Levels, pairs: Matrix
 ) -> Blocks[Columns]:
-    """A float32 column per feature, in standard units, for each pair. `edges` divide the ratings into levels."""
-    by_user, by_item, users, items = training.once(("profiles", base), lambda: _profiles(training, base.biases, edges))
-    names = [*_PROFILE, *(f"level_{level}" for level in range(len(edges) + 1))]
+    """A float32 column per feature, in standard units, for each pair."""
+    profiles = training.once(("profiles", base), lambda: Profiles.of(training, base.biases, levels))
 
-    def own(block: Block, user_rows: np.ndarray, item_rows: np.ndarray, *vectors: np.ndarray) -> Columns:
-        found = {f"user_{name}": block.of_rows(user_rows[:, k]) for k, name in enumerate(names)}
-        found |= {f"item_{name}": item_rows[block.indices, k] for k, name in enumerate(names)}
-        found["baseline"] = found["user_bias"] + found["item_bias"]
-        for name, (mine, theirs) in (("tight", vectors[:2]), ("loose", vectors[2:])):
-            found[name] = biased_dots(block.indptr, block.indices, mine, theirs) - found["baseline"]
-        for side, other in (("user", "item"), ("item", "user")):
-            for trait in ("bias", "count"):
-                gap = found[f"{other}_{trait}"] - found[f"{side}_others_{trait}"]
-                found[f"{side}_{trait}_gap"], found[f"{side}_{trait}_slope"] = gap, found[f"{side}_{trait}_slope"] * gap
-        return found
+    def with_factors(block: Block, found: Columns, *vectors: np.ndarray) -> Columns:
+        return found | {
+            name: biased_dots(block.indptr, block.indices, mine, theirs) - found["baseline"]
+            for name, (mine, theirs) in (("tight", vectors[:2]), ("loose", vectors[2:]))
+        }
 
     vectors = [side for model in (base.tight, base.loose) for side in (model.users.own, model.items.at(pairs))]
-    parts = [
-        pairs.blocks.map(own, users.own, items.at(pairs), *vectors),
-        *_from_people(training, settings, by_user, users, pairs),
-    ]
-    parts.append(_from_items(training, settings, by_user, by_item, pairs))
-    return parts[0].map(
-        lambda *found: {name: values.astype(np.float32) for part in found for name, values in part.items()}, *parts[1:]
+    return pairs.blocks.map(with_factors, profiles.at(pairs), *vectors).map(
+        lambda *found: {name: values.astype(np.float32) for part in found for name, values in part.items()},
+        *_from_people(training, settings, profiles.by_user, profiles.traits[0], pairs),
+        _from_items(training, settings, profiles.by_user, profiles.by_item, pairs),
     )
-
-
-def _profiles(training: Training, biases: Factors, edges: list[float]) -> tuple[Matrix, Matrix, Table, Table]:
-    """The bias model's residuals by user and by item, and a row of _PROFILE and level shares for each user and item."""
-    scale, sides = biases.scale, ((training.by_user, biases.users), (training.ratings.by_item, biases.items))
-    brief = [
-        Table(
-            matrix.blocks.map(
-                lambda block, bias: np.column_stack([bias, np.log1p(block.counts)]).astype(np.float32), table.own
-            ),
-            table.size,
-            2,
-        )
-        for matrix, table in sides
-    ]
-
-    def residuals(block: Block, mine: np.ndarray, theirs: np.ndarray) -> Block:
-        return block.holding(
-            residual=scale.standard(block["rating"]) - block.of_rows(mine[:, 0]) - theirs[block.indices, 0]
-        )
-
-    def profile(block: Block, left: Block, mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        def mean(values: np.ndarray, prior: float = 0, smoothing: float = _SMOOTHING) -> np.ndarray:
-            return (row_sums(block.indptr, values) + prior * smoothing) / (block.counts + smoothing)
-
-        residual, traits, levels = left["residual"], theirs[block.indices].T, np.searchsorted(edges, block["rating"])
-        centres = [mean(trait, smoothing=1e-6) for trait in traits]
-        gaps = [trait - block.of_rows(centre) for trait, centre in zip(traits, centres, strict=True)]
-        slopes = [
-            row_sums(block.indptr, gap * residual) / (row_sums(block.indptr, gap**2) + doubt)
-            for gap, doubt in zip(gaps, (5, 100), strict=True)
-        ]
-        shares = [mean(levels == level, 1 / (len(edges) + 1), 1) for level in range(len(edges) + 1)]
-        moments = mean(scale.standard(block["rating"]), smoothing=1), np.sqrt(mean(residual**2, 0.6))
-        return np.column_stack([mine, *moments, *centres, *slopes, *shares]).astype(np.float32)
-
-    matrices, tables = [], []
-    for (matrix, _), mine, theirs in zip(sides, brief, brief[::-1], strict=True):
-        matrices.append(matrix.map(residuals, mine.own, theirs.at(matrix)).store())
-        rows = matrix.blocks.map(profile, matrices[-1].blocks, mine.own, theirs.at(matrix))
-        tables.append(Table(rows, mine.size, len(_PROFILE) + len(edges) + 1))
-    return matrices[0], matrices[1], tables[0], tables[1]
 
 
 def _agreeing(training: Training, settings: BlendSettings, side: str, rows: Matrix) -> Matrix:
     """Neighbours by the cosine of whole residual vectors, which unlike Pearson's grows with the overlap."""
 
     def unit(block: Block) -> Block:
-        lengths = np.sqrt(row_sums(block.indptr, block["residual"] ** 2) + _SMOOTHING)
+        lengths = np.sqrt(row_sums(block.indptr, block["residual"] ** 2) + SMOOTHING)
         return block.holding(value=block["residual"] / block.of_rows(lengths))
 
     def compute() -> Matrix:
@@ -156,10 +105,10 @@ def _from_people(
     def around(name: str, edges: Matrix) -> Blocks[Columns]:
         def summarise(block: Block, linked: Block, profiles: np.ndarray) -> Columns:
             # A profile says more the more ratings are behind it.
-            weight = linked["weight"] * profiles[linked.indices, 1]
+            weight = linked["weight"] * profiles[linked.indices, BASICS.index("count")]
             totals = row_sums(linked.indptr, weight) * (1 + 1 / np.maximum(linked.counts, 1)) + 1e-9
-            means = weighted_sums(linked.indptr, linked.indices, weight, profiles[:, :4]) / totals[:, None]
-            found = {f"{name}_{trait}": block.of_rows(means[:, k]) for k, trait in enumerate(_PROFILE[:4])}
+            means = weighted_sums(linked.indptr, linked.indices, weight, profiles[:, : len(BASICS)]) / totals[:, None]
+            found = {f"{name}_{trait}": block.of_rows(means[:, k]) for k, trait in enumerate(BASICS)}
             return found | {f"{name}_links": block.of_rows(linked.counts)}
 
         return pairs.blocks.map(summarise, edges.blocks, users.at(edges))

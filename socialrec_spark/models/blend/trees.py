@@ -6,56 +6,15 @@ from typing import Any
 import numpy as np
 
 from socialrec_spark.blocks.matrix import Columns
+from socialrec_spark.models.blend.levels import COVERAGE, Levels
 from socialrec_spark.models.blend.settings import BlendSettings
 from socialrec_spark.models.parts import storable
 from socialrec_spark.solvers.factors import Scale
 
-_COVERAGE, _LEAST_TO_CALIBRATE = 0.8, 200
+_LEAST_TO_CALIBRATE = 200
 _PATIENCE = 30
-
-
-@storable
-@dataclass(frozen=True)
-class Levels:
-    """The ratings' own values if they are few, or else bins of equal counts."""
-
-    values: list[float]
-    edges: list[float]
-    exact: bool
-
-    @classmethod
-    def of(cls, ratings: np.ndarray, most: int = 11) -> "Levels":
-        values = np.unique(ratings).astype(np.float64)
-        if len(values) <= most:
-            return cls(values.tolist(), ((values[1:] + values[:-1]) / 2).tolist(), True)
-        edges = np.unique(np.quantile(ratings, np.linspace(0, 1, most)[1:-1], method="lower").astype(np.float64))
-        edges = edges[edges < values[-1]]
-        level = np.searchsorted(edges, ratings)
-        return cls((np.bincount(level, ratings) / np.bincount(level)).tolist(), edges.tolist(), False)
-
-    def quantile(self, chances: np.ndarray, share: float, scale: Scale, stepped: bool = False) -> np.ndarray:
-        """Each level's chance is spread evenly between its edges, unless `stepped`."""
-        below = np.cumsum(chances, axis=1)
-        level = np.minimum((below < share).sum(axis=1), len(self.values) - 1)
-        if stepped or not self.edges:
-            return np.array(self.values)[level]
-        ends = (
-            (2 * self.values[0] - self.edges[0], 2 * self.values[-1] - self.edges[-1])
-            if self.exact
-            else (scale.low, scale.high)
-        )
-        bounds, rows = np.array([ends[0], *self.edges, ends[1]]), np.arange(len(level))
-        inside = 1 - (below[rows, level] - share) / np.maximum(chances[rows, level], 1e-12)
-        return np.clip(bounds[level] + inside * np.diff(bounds)[level], scale.low, scale.high)
-
-    def tail_for(self, chances: np.ndarray, ratings: np.ndarray, scale: Scale) -> float:
-        """The share to cut from each end to cover 80% of `ratings`. On a stepped scale a tenth is too little."""
-
-        def miss(tail: float) -> float:
-            low, high = (self.quantile(chances, share, scale) for share in (tail, 1 - tail))
-            return abs(np.mean((low <= ratings) & (ratings <= high)) - _COVERAGE)
-
-        return min(np.linspace(0.02, 0.4, 77).tolist(), key=miss)
+# Rows of users with few ratings are rare, and unweighted they would get too few splits of their own.
+_FEW_RATINGS, _WEIGHT_OF_FEW = 4.5, 3.0
 
 
 @storable
@@ -67,7 +26,7 @@ class Trees:
     levels: Levels
     residual: str
     chances: str | None  # None if all ratings are equal
-    tail: float = (1 - _COVERAGE) / 2
+    tail: float = (1 - COVERAGE) / 2
 
     @classmethod
     def fit(
@@ -77,6 +36,7 @@ class Trees:
 
         names, watched = sorted(found), np.arange(len(ratings)) % 10 == 9
         table = np.column_stack([found[name] for name in names])
+        weights = np.where(~watched & (found["user_count"] < np.log1p(_FEW_RATINGS)), _WEIGHT_OF_FEW, 1.0)
         shared: dict[str, Any] = {
             "learning_rate": settings.learningRate,
             "num_leaves": settings.leaves or int(np.clip(len(ratings) ** 0.5 / 12, 6, 63)),
@@ -94,7 +54,9 @@ class Trees:
 
         def boost(labels: np.ndarray, **objective: Any) -> str:
             sets = [
-                lightgbm.Dataset(table[rows], labels[rows], params=shared) for rows in (~watched, watched) if rows.any()
+                lightgbm.Dataset(table[rows], labels[rows], weight=weights[rows], params=shared)
+                for rows in (~watched, watched)
+                if rows.any()
             ]
             stopping = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if watched.any() else []
             rounds = settings.maxTrees if watched.any() else 1
@@ -108,7 +70,7 @@ class Trees:
             "num_class": len(levels.values),
             "learning_rate": min(1, 2 * settings.learningRate),
         }
-        trees = cls(names, levels, residual, boost(np.searchsorted(levels.edges, ratings), **multiclass))
+        trees = cls(names, levels, residual, boost(levels.place(ratings), **multiclass))
         if watched.sum() < _LEAST_TO_CALIBRATE:
             return trees
         return replace(trees, tail=levels.tail_for(trees._chances(table[watched]), ratings[watched], scale))
