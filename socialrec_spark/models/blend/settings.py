@@ -19,7 +19,7 @@ class BlendSettings(FactorSettings, NeighbourSettings, ModelSettings):
     maxTreeRows: int = Field(1_000_000, ge=100)
     """Most rows that the trees learn from, on the driver. Only as many inner folds are run as it takes to get them."""
     maxTrees: int = Field(1_000, ge=1)
-    """Most rounds of boosting. It stops early on a tenth of the rows."""
+    """Most trees in each of the two models. Boosting stops early on a tenth of the rows."""
     learningRate: float = Field(0.05, gt=0, le=1)
     """The step of boosting."""
     leaves: int | None = Field(None, ge=2, le=1024)

@@ -52,25 +52,29 @@ class Trees:
             "verbosity": -1,
         }
 
-        def boost(labels: np.ndarray, **objective: Any) -> str:
-            sets = [
-                lightgbm.Dataset(table[rows], labels[rows], weight=weights[rows], params=shared)
-                for rows in (~watched, watched)
-                if rows.any()
-            ]
-            stopping = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if watched.any() else []
-            rounds = settings.maxTrees if watched.any() else 1
-            return lightgbm.train(shared | objective, sets[0], rounds, sets[1:], callbacks=stopping).model_to_string()  # type: ignore[arg-type]
+        parts = [rows for rows in (~watched, watched) if rows.any()]
+        sets = [lightgbm.Dataset(table[rows], weight=weights[rows], params=shared) for rows in parts]  # binned once
 
-        residual = boost(scale.standard(ratings) - found["baseline"], objective="l2")
+        def boost(labels: np.ndarray, rounds: int, **objective: Any) -> str:
+            for dataset, rows in zip(sets, parts, strict=True):
+                dataset.set_label(labels[rows])
+            stopping: list[Any] = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if watched.any() else []
+            rounds = max(rounds, 1) if watched.any() else 1
+            return lightgbm.train(shared | objective, sets[0], rounds, sets[1:], callbacks=stopping).model_to_string()
+
+        residual = boost(scale.standard(ratings) - found["baseline"], settings.maxTrees, objective="l2")
         if not levels.edges:
             return cls(names, levels, residual, None)
-        multiclass = {
-            "objective": "multiclass",
-            "num_class": len(levels.values),
-            "learning_rate": min(1, 2 * settings.learningRate),
-        }
-        trees = cls(names, levels, residual, boost(levels.place(ratings), **multiclass))
+        # Each round grows a tree per level, so this model takes fewer and longer steps.
+        steps, rate = len(levels.values), min(1, 3 * settings.learningRate)
+        chances = boost(
+            levels.place(ratings),
+            settings.maxTrees // steps,
+            objective="multiclass",
+            num_class=steps,
+            learning_rate=rate,
+        )
+        trees = cls(names, levels, residual, chances)
         if watched.sum() < _LEAST_TO_CALIBRATE:
             return trees
         return replace(trees, tail=levels.tail_for(trees._chances(table[watched]), ratings[watched], scale))
