@@ -44,6 +44,7 @@ def storage_failure(error: BaseException) -> StorageError | None:
 
 
 def glob_escape(path: str) -> str:
+    """`path`, escaped so that Spark does not take it for a glob."""
     return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
 
 

@@ -14,6 +14,7 @@ from socialrec_spark import open_run
 from socialrec_spark.run.cli import main
 from socialrec_spark.run.manual import settings_page
 from socialrec_spark.run.request import read_config
+from socialrec_spark.run.session import suited_to_input
 
 INPUTS = ROOT / "tests" / "data" / "inputs"
 QUICK = ["--set", "pagerankRounds=5", "maxIter=4", "listIter=2"]
@@ -255,3 +256,13 @@ def test_the_report_fits_a_browser_and_shows_its_charts(run, tmp_path, width):
         [browser, *flags, *as_root, "--dump-dom", (tmp_path / "page.html").as_uri()], capture_output=True, text=True
     )
     assert "<title>9,true</title>" in shown.stdout
+
+
+def test_a_sessions_own_settings_are_left_alone(spark):
+    own, key = spark.newSession(), "spark.sql.inMemoryColumnarStorage.compressed"
+    with suited_to_input(own, 1):
+        assert own.conf.get(key) == "false"
+    assert own.conf.get(key, None) is None
+    own.conf.set(key, "true")
+    with suited_to_input(own, 1):
+        assert own.conf.get(key) == "true"

@@ -206,3 +206,19 @@ def test_kernels_run_from_a_zip_with_nowhere_to_cache(tmp_path):
     environment = os.environ | nowhere | {"PYTHONPATH": str(tmp_path / "code.zip")}
     done = subprocess.run([sys.executable, "-c", script], env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.startswith(str(tmp_path)) and done.stdout.endswith("[1 0]\n"), done.stderr
+
+
+@given(seeds, st.integers(0, 5))
+def test_pooling_gives_the_wanted_items_and_then_the_highest_totals(seed, limit):
+    random, dense, mask = ratings(seed, density=0.4)
+    weights, linked = random.integers(-3, 4, (12, 12)).astype(np.float32), random.random((12, 12)) < 0.3
+    dense, wanted = np.rint(dense), random.random(mask.shape) < 0.2  # whole numbers, so that totals tie exactly
+    links, lent = rows_of(weights, linked), rows_of(dense, mask)
+    pooled = pool(np.arange(12, dtype=np.int32), links, lent, limit, wanted=rows_of(dense, wanted), by_total=np.ones(1))
+    totals, reached = (weights * linked) @ (dense * mask), linked @ mask
+    for user in range(12):
+        mine, first = slice(*pooled.indptr[user : user + 2]), np.flatnonzero(wanted[user]).tolist()
+        best = sorted(np.flatnonzero(reached[user] & ~wanted[user]), key=lambda item: -totals[user, item])[:limit]
+        items = pooled.items[mine].tolist()
+        assert items[: len(first)] == first and sorted(items[len(first) :]) == sorted(best)
+        np.testing.assert_array_equal(pooled.total[mine, 0], totals[user, items])

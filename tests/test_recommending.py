@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 from support import predictions, rmse
 
-from socialrec_spark import InfluenceMF, InputError, TrustWMF
+from socialrec_spark import Blend, InfluenceMF, InputError, TrustWMF
 from socialrec_spark.models.blend.levels import Levels
+from socialrec_spark.models.blend.profiles import Profiles
+from socialrec_spark.models.factorisation import fit_biases
+from socialrec_spark.models.preparing import cleaned, prepare
 from socialrec_spark.run.request import read_config
 from socialrec_spark.solvers.factors import Scale
 
@@ -135,3 +138,23 @@ def test_quantiles_of_a_rating_distribution_worked_by_hand():
     assert [levels.quantile(chances, share, scale)[0] for share in (0.05, 0.5, 0.7)] == pytest.approx([1, 2.25, 2.75])
     binned = Levels.of(np.arange(1000.0))
     assert not binned.exact and binned.values == pytest.approx(np.arange(49.5, 1000, 100))
+
+
+def test_the_blends_profiles_match_pandas(sample):
+    blend, table = Blend(blocks=3), sample.train.sort_values(["user", "item"], ignore_index=True)
+    with cleaned(sample.train_frame, None, blend.columns, blend.settings) as inputs:
+        training = prepare(inputs, blend.settings)
+        pairs, levels = training.by_user, Levels.of(table.rating.to_numpy())
+        described = Profiles.of(training, fit_biases(training), levels).at(pairs)
+        parts = pairs.blocks.map(lambda block, own: block.entries() | own, described).collect()
+    found = pd.concat(map(pd.DataFrame, parts)).sort_values(["row", "column"], ignore_index=True)
+    by_user, items = found.groupby("row"), found.column
+    others = (by_user.item_bias.transform("sum") - found.item_bias) / (by_user.row.transform("size") + 2)
+    company = others.groupby(items).transform("sum") / (others.groupby(items).transform("size") + 1)
+    np.testing.assert_allclose(found.item_company_bias, company, atol=1e-4)
+
+    # Users are fitted last, so the chances summed over a busy user's ratings come close to their counts.
+    top = len(levels.values) - 1
+    counts = found.assign(seen=levels.place(table.rating) == top).groupby("row")[["seen", f"chance_{top}"]].sum()
+    busy = counts[counts.seen >= 10]
+    assert len(busy) > 10 and (busy[f"chance_{top}"] / busy.seen).between(0.75, 1.25).all()

@@ -8,6 +8,7 @@ from pyspark.sql.types import StringType
 
 from socialrec_spark.blocks.lifetime import Cached
 from socialrec_spark.blocks.spread import Layout
+from socialrec_spark.data.columns import quoted
 from socialrec_spark.data.ids import cast_id
 
 UNKNOWN = 0
@@ -62,8 +63,3 @@ class IdIndex:
             known = self.frame.toDF("_id", column).hint(self._join)
             frame = frame.join(known, column, "inner").drop(column).withColumnRenamed("_id", column)
         return frame.select(order)
-
-
-def quoted(column: str) -> str:
-    """A column's name, safe from being read as a path into a struct."""
-    return "`" + column.replace("`", "``") + "`"

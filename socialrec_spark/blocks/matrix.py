@@ -61,6 +61,12 @@ class Block:
         """Flags the entries that have the row and column of the one before."""
         return (np.diff(self.indices, prepend=-1) == 0) & (np.diff(self.row_ids, prepend=-1) == 0)
 
+    def places(self, *keys: np.ndarray) -> np.ndarray:
+        """Each entry's place in its row, from 0, by rising keys. The first key decides first, and the column last."""
+        rows, place = owners(self.indptr), np.empty(len(self.indices), np.int32)
+        place[np.lexsort((*keys[::-1], rows))] = np.arange(len(rows)) - self.indptr[rows]
+        return place
+
     def entries(self) -> Columns:
         return {"row": self.row_ids, "column": self.column_ids, **self.values}
 

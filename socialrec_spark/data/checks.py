@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 
 from socialrec_spark.data.clean import Cleaned, union
 from socialrec_spark.data.columns import ID_SPACES
-from socialrec_spark.data.files import literal
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
+from socialrec_spark.storage import glob_escape
 
 _STRAY_SHARE = 0.1
 _STRAY_RANGES = 5
@@ -42,7 +42,7 @@ def _describe(cleaned: Cleaned, bad: Row) -> str:
     file = bad.file if bad.file in originals else unquote(bad.file)
     place = re.sub("^file:/+", "/", file)
     if cleaned.tables[0].separator:
-        lines = cleaned.settled.sparkSession.read.text(literal(originals.get(file, file))).coalesce(1)
+        lines = cleaned.settled.sparkSession.read.text(glob_escape(originals.get(file, file))).coalesce(1)
         numbered = lines.select("value", (F.monotonically_increasing_id() + 1).alias("line"))
         words = re.sub(_PUNCTUATION, " ", bad.row).strip()
         same = F.trim(F.regexp_replace("value", _PUNCTUATION, " ")) == words

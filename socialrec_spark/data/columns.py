@@ -91,6 +91,7 @@ _TIME = re.compile(r"\d{9,19}(\.\d*)?|\d\.\d+[eE]\+?0?(8|9|1\d)|(\d{1,4}[-/. ]\w
 
 
 def quoted(name: str) -> str:
+    """A column's name, safe from being read as a path into a struct."""
     return "`" + name.replace("`", "``") + "`"
 
 

@@ -95,11 +95,6 @@ def _globbed_over(source: str, status: Any) -> bool:
     return _is_hidden(name) and (status.isFile() or name not in source)
 
 
-def literal(path: str) -> str:
-    """`path`, escaped so that Spark does not take it for a glob."""
-    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
-
-
 def is_table(spark: SparkSession, source: str) -> bool:
     try:
         return re.fullmatch(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`))*", source) is not None and spark.catalog.tableExists(
@@ -115,21 +110,16 @@ def fingerprint(spark: SparkSession, sources: Sources) -> dict[str, str]:
     A table, view or database can change without a trace in any listing. It gets a new random identity each time,
     starting with `unknown-`, so that it never passes for unchanged.
     """
-    storage = Storage(spark)
     identities = {}
-    for name, source in sources.given().items():
-        files = [] if is_table(spark, source) else _or_nothing(storage.files, source)
+    for name, files in _listings(spark, sources).items():
         listing = repr([(file.path, file.size, file.modified) for file in files])
         identities[name] = hashlib.sha256(listing.encode()).hexdigest() if files else f"unknown-{uuid.uuid4().hex}"
     return identities
 
 
-def input_bytes(spark: SparkSession, sources: Sources) -> int | None:
-    """The size of all input files, or None if an input is not made of files."""
-    storage = Storage(spark)
-    listings = [
-        [] if is_table(spark, source) else _or_nothing(storage.files, source) for source in sources.given().values()
-    ]
+def input_bytes(spark: SparkSession, sources: Sources, model: str | None = None) -> int | None:
+    """The size of all input files and of a saved model, or None if an input is not made of files."""
+    listings = [*_listings(spark, sources).values(), *([Storage(spark).files(model)] if model else [])]
     return sum(file.size for files in listings for file in files) if all(listings) else None
 
 
@@ -143,6 +133,14 @@ def input_paths(spark: SparkSession, sources: Sources) -> list[str]:
             for folder in {unquote(file).rpartition("/")[0] for file in spark.table(source).inputFiles()}:
                 paths.update(storage.matches(folder))
     return sorted(paths)
+
+
+def _listings(spark: SparkSession, sources: Sources) -> dict[str, list[File]]:
+    storage = Storage(spark)
+    return {
+        name: [] if is_table(spark, source) else _or_nothing(storage.files, source)
+        for name, source in sources.given().items()
+    }
 
 
 def _or_nothing(listing: Callable[[str], list[Any]], source: str) -> list[Any]:

@@ -10,9 +10,10 @@ from pyspark.sql import functions as F
 from socialrec_spark.data import text
 from socialrec_spark.data.columns import Shape, Table
 from socialrec_spark.data.convert import convert, from_matlab, to_utf8, unpack
-from socialrec_spark.data.files import SPARK_ERRORS, Storage, is_table, literal
+from socialrec_spark.data.files import SPARK_ERRORS, Storage, is_table
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
+from socialrec_spark.storage import glob_escape
 
 _MAGIC = {b"PAR1": "parquet", b"ORC": "orc", b"Obj\x01": "avro", b"MATLAB ": "matlab"}
 _ARCHIVE_MAGIC = (b"PK\x03\x04", b"\x1f\x8b", b"BZh9", b"\xfd7zXZ")
@@ -70,7 +71,7 @@ class Reader:
             return self._open_files(list(made), None, unpacked=True)
         if kind in _MAGIC.values():
             whole = folder and all("=" in path[len(folder) :].rpartition("/")[0] for path in paths)
-            return [self._load(kind, literal(folder) if folder and whole else _literals(paths), self._file(paths))]
+            return [self._load(kind, glob_escape(folder) if folder and whole else _escaped(paths), self._file(paths))]
         return self._open_text(paths, folder)
 
     def _kind(self, path: str) -> str:
@@ -89,7 +90,7 @@ class Reader:
                 readable = [self._as_utf8(one, encoding) for one in paths] if encoding != "utf-8" or marked else paths
                 spread = start.startswith("[") or not sample.strip().partition("\n")[0].rstrip().endswith("}")
                 base = folder if readable is paths else None
-                return [self._load("json", _literals(readable), self._file(readable), multiline=spread, basepath=base)]
+                return [self._load("json", _escaped(readable), self._file(readable), multiline=spread, basepath=base)]
             layout = text.sniff(sample, self.shape, self.options)
             if layout is None:
                 continue
@@ -108,7 +109,7 @@ class Reader:
 
     def _text_table(self, layout: text.Layout, paths: list[str], folder: str | None) -> Table:
         options = self.options | ({"basepath": folder} if folder else {})
-        frame = text.read_text(self.spark, _literals(paths), layout, options).withColumn("_file", self._file(paths))
+        frame = text.read_text(self.spark, _escaped(paths), layout, options).withColumn("_file", self._file(paths))
         originals = {self.originals[path]: path for path in paths if path in self.originals}
         return Table(frame, layout.width, layout.names, True, layout.rows, layout.separator, originals)
 
@@ -150,5 +151,5 @@ class Reader:
         return stored_table(frame, file, ordered=format != "json")
 
 
-def _literals(paths: list[str]) -> list[str]:
-    return [literal(path) for path in paths]
+def _escaped(paths: list[str]) -> list[str]:
+    return [glob_escape(path) for path in paths]

@@ -39,6 +39,9 @@ class Fold:
     training: Training
     held_out: DataFrame
 
+    def rows(self) -> DataFrame:
+        return self.held_out.select("user", "item", "rating", F.lit(self.number).alias("fold"))
+
 
 def folds(inputs: Inputs, everything: Training, settings: SplitSettings) -> Iterator[Fold]:
     ratings, space = inputs.ratings, everything.space

@@ -9,7 +9,6 @@ from pyspark.sql import DataFrame
 from socialrec_spark.blocks.index import UNKNOWN, IdIndex
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix
 from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.graph.groups import places
 from socialrec_spark.kernels.sparse import row_sums
 from socialrec_spark.models.factorisation import fit_biases
 from socialrec_spark.models.kgr.estimator import KGRModel
@@ -103,7 +102,7 @@ class GroupScoring:
 def tally(held: Block, predictions: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """The sums that `figures` needs. Each row's list is its own held-out items, the highest prediction first."""
     errors, relevant = predictions - held["rating"], held["rating"] > thresholds
-    hits = row_sums(held.indptr, relevant & (places(held, -predictions) < LIST_LENGTH))
+    hits = row_sums(held.indptr, relevant & (held.places(-predictions) < LIST_LENGTH))
     listed, wanted = np.minimum(held.counts, LIST_LENGTH), row_sums(held.indptr, relevant)
     return np.array(
         [

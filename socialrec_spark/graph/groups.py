@@ -93,15 +93,8 @@ class Groups:
         return columns.decode(self.index.decode(named, "group"), name)
 
 
-def places(block: Block, *keys: np.ndarray) -> np.ndarray:
-    """Each entry's place in its row, from 0, by rising keys. The first key decides first, and the column last."""
-    rows, place = owners(block.indptr), np.empty(len(block.indices), np.int32)
-    place[np.lexsort((*keys[::-1], rows))] = np.arange(len(rows)) - block.indptr[rows]
-    return place
-
-
 def _placed(links: Matrix, seed: int) -> Matrix:
     def place(block: Block) -> Block:
-        return block.holding(place=places(block, -block["strength"], uniform(seed, block.row_ids, block.column_ids)))
+        return block.holding(place=block.places(-block["strength"], uniform(seed, block.row_ids, block.column_ids)))
 
     return links.map(place).store(now=False)

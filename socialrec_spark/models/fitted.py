@@ -5,11 +5,11 @@ from typing import Any, Self, cast
 
 from pyspark.sql import DataFrame
 
-from socialrec_spark.blocks.index import quoted
 from socialrec_spark.blocks.matrix import Columns, Matrix
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
+from socialrec_spark.data.columns import quoted
 from socialrec_spark.data.inputs import Inputs
 from socialrec_spark.errors import InputError
 from socialrec_spark.graph.network import Network

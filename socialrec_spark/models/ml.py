@@ -16,9 +16,9 @@ from pyspark.ml.util import (
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from socialrec_spark.blocks.index import quoted
 from socialrec_spark.blocks.matrix import Matrix
 from socialrec_spark.blocks.space import LayoutSettings, Space
+from socialrec_spark.data.columns import quoted
 from socialrec_spark.errors import InputError
 from socialrec_spark.models.params import Configured
 from socialrec_spark.models.saving import load_parts, read_manifest, save_parts

@@ -9,9 +9,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType
 
-from socialrec_spark.blocks.index import UNKNOWN, quoted
+from socialrec_spark.blocks.index import UNKNOWN
 from socialrec_spark.blocks.matrix import Block, Matrix
 from socialrec_spark.blocks.space import LayoutSettings, Space, require_classic
+from socialrec_spark.data.columns import quoted
 from socialrec_spark.data.inputs import Inputs, InputSettings, from_frames
 from socialrec_spark.graph.network import Keeper, Network
 from socialrec_spark.models.ml import require_columns

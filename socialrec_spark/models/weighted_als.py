@@ -7,11 +7,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from socialrec_spark.blocks.frames import to_frame
-from socialrec_spark.blocks.index import IdIndex, quoted
+from socialrec_spark.blocks.index import IdIndex
 from socialrec_spark.blocks.lifetime import release_unused
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix
 from socialrec_spark.blocks.space import LayoutSettings, require_classic
 from socialrec_spark.blocks.table import Table
+from socialrec_spark.data.columns import quoted
 from socialrec_spark.errors import InputError
 from socialrec_spark.kernels.sparse import Rows
 from socialrec_spark.models.factorisation import FactorSettings, SolverSettings, fit_factors, tune_factors

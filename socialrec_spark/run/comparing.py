@@ -151,5 +151,4 @@ def _score(fold: Fold, field: list[Contender]) -> DataFrame:
         with stage(f"Model {contender.name}"):
             trained[f"model_{number}"] = contender.fit(fold.training)
         seconds[f"model_{number}_seconds"] = F.lit(time.perf_counter() - started)
-    rows = fold.held_out.select("user", "item", "rating", F.lit(fold.number).alias("fold"))
-    return ratings.score(fold.training, rows, Trained(MeanPredictor()), trained).withColumns(seconds)
+    return ratings.score(fold.training, fold.rows(), Trained(MeanPredictor()), trained).withColumns(seconds)

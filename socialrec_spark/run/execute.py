@@ -45,11 +45,12 @@ def execute(request: Request) -> None:
         with stage("Starting Spark"):
             spark = job_session(request.job)
         remember_secrets(dict(spark.sparkContext.getConf().getAll()))
-        session.enter_context(suited_to_input(spark, None if request.model else input_bytes(spark, request.sources)))
+        model_folder = _model_folder(spark, request)
+        size = input_bytes(spark, request.sources, str(model_folder) if model_folder else None)
+        session.enter_context(suited_to_input(spark, size))
         if request.check:
             return _check(spark, request, kept)
         fingerprints, read = fingerprint(spark, request.sources), input_paths(spark, request.sources)
-        model_folder = _model_folder(spark, request)
         if model_folder:
             fingerprints["model"] = " ".join(sorted(model_folder.files()))
             read.append(model_folder.pattern)

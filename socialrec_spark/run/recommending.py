@@ -1,16 +1,14 @@
 """The scoring job: predictions and lists from a saved model, with any new ratings and edges folded in."""
 
-from pyspark.sql import functions as F
+from functools import partial
 
 from socialrec_spark.errors import InputError
-from socialrec_spark.evaluation.ratings import score
-from socialrec_spark.models.factorisation import fit_biases
-from socialrec_spark.models.predictor import FactorPredictor, MeanPredictor, Trained
+from socialrec_spark.evaluation.folds import Fold
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.progress import stage
 from socialrec_spark.run.context import Run
 from socialrec_spark.run.products.lists import ListProduct
-from socialrec_spark.run.products.ratings import RatingProduct
+from socialrec_spark.run.products.ratings import RatingProduct, beside_baselines
 
 
 def recommend(run: Run) -> None:
@@ -23,14 +21,8 @@ def recommend(run: Run) -> None:
         model = run.model.updated(inputs)
     with stage("Writing"):
         if (test := inputs.test) is not None:
-            rows = test.select("user", "item", "rating", F.lit(0).alias("fold"))
-            baselines = {
-                "biases": Trained(FactorPredictor(fit_biases(model.training))),
-                "mean": Trained(MeanPredictor()),
-            }
-            ratings.scored.append(
-                run.output.table("scored", lambda: score(model.training, rows, model.trained, baselines), publish=False)
-            )
+            scored = partial(beside_baselines, Fold(0, model.training, test), model.trained)
+            ratings.scored.append(run.output.table("scored", scored, publish=False))
             run.outcome.metrics = ratings.metrics()
         ratings.publish(model)
         if lists.wanted:

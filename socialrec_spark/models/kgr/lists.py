@@ -5,7 +5,6 @@ from pyspark.sql import DataFrame
 
 from socialrec_spark.blocks.index import UNKNOWN
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix
-from socialrec_spark.graph.groups import places
 from socialrec_spark.models.kgr.grouping import grouped, groups_of
 from socialrec_spark.models.kgr.relay import Answer
 from socialrec_spark.models.kgr.settings import KGRSettings
@@ -27,7 +26,7 @@ def group_lists(training: Training, settings: KGRSettings, predict: Answer, coun
     def best(block: Block, predicted: Columns) -> Columns:
         liking = (predicted["prediction"] - low) / (high - low) if high > low else 1
         score = block["score"] * liking
-        rank = places(block, -score, block["rank"]) + 1
+        rank = block.places(-score, block["rank"]) + 1
         return block.holding(**predicted, score=score, rank=rank).keep(rank <= count).entries()
 
     values = "rank int", "score double", "prediction double", "spread double"

@@ -1,10 +1,7 @@
 """Predicted ratings: for the held-out rows beside the baselines', and for the pairs that the user asked about."""
 
-from functools import partial
-
 import pandas as pd
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from socialrec_spark.data.clean import union
 from socialrec_spark.errors import InputError
@@ -34,7 +31,11 @@ class RatingProduct(Product):
 
     def score(self, fold: Fold, fitting: Fitting) -> None:
         self.scored.append(
-            self.run.output.table(f"scored-{fold.number}", partial(_score, fold, fitting), publish=False)
+            self.run.output.table(
+                f"scored-{fold.number}",
+                lambda: beside_baselines(fold, fitting.model.trained, fitting.twin.model.trained),
+                publish=False,
+            )
         )
 
     def metrics(self) -> pd.DataFrame:
@@ -54,11 +55,11 @@ class RatingProduct(Product):
             )
 
 
-def _score(fold: Fold, fitting: Fitting) -> DataFrame:
-    main = fitting.model.trained
-    others = fitting.twin.model.trained, Trained(FactorPredictor(fit_biases(fold.training))), Trained(MeanPredictor())
-    rows = fold.held_out.select("user", "item", "rating", F.lit(fold.number).alias("fold"))
-    return score(fold.training, rows, main, dict(zip(BASELINES, others, strict=True)))
+def beside_baselines(fold: Fold, main: Trained, twin: Trained | None = None) -> DataFrame:
+    """The held-out rows with the model's predictions, and a column for each of BASELINES that there is."""
+    others = twin, Trained(FactorPredictor(fit_biases(fold.training))), Trained(MeanPredictor())
+    rivals = {name: other for name, other in zip(BASELINES, others, strict=True) if other}
+    return score(fold.training, fold.rows(), main, rivals)
 
 
 def _without_working(frame: DataFrame) -> DataFrame:
