@@ -82,13 +82,13 @@ def _choose(
     items: np.ndarray,
 ) -> None:
     """One number per item stays in cache, so the full sums are left to a second pass over the few that are kept."""
-    written, by_raters = 0, len(gains) == 0
+    written, by_raters = np.int64(0), len(gains) == 0
     for row in range(len(users)):
         for entry in range(reserved[0][0][row], reserved[0][0][row + 1]):
             items[written] = reserved[0][1][entry]
             written += 1
         if quotas[row]:
-            _mark(reserved, row, scores, -np.inf)
+            _mark(reserved, row, scores, -_UNSEEN)
             count = _score(links, gains, lent, row, scores, met)
             _mark(reserved, row, scores, _UNSEEN)
             quota = min(quotas[row], count)
@@ -104,7 +104,7 @@ def _choose(
 
 
 @helper
-def _mark(reserved: tuple[tuple[np.ndarray, np.ndarray], ...], row: int, scores: np.ndarray, mark: float) -> None:
+def _mark(reserved: tuple[tuple[np.ndarray, np.ndarray], ...], row: int, scores: np.ndarray, mark: np.float32) -> None:
     for starts, ids in reserved:
         for entry in range(starts[row], starts[row + 1]):
             scores[ids[entry]] = mark
