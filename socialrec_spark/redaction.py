@@ -16,6 +16,7 @@ _NAME = (
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
 # Connectors name their options freely, so among those a wider net is cast.
 _SECRET_OPTION = re.compile(rf"{_NAME}|passw|pwd|token|key|credential|auth|jaas|ur[il]|connection", re.IGNORECASE)
+_NAMES_A_COLUMN = re.compile(r"(?:partition|primary|sort|row|record)[._-]?key|key[._-]?(?:column|field|space)", re.I)
 _QUOTED = r"""(?P<quote>["'])(?P<secret>(?:\\.|(?!(?P=quote)).)+)(?P=quote)"""
 _SHAPES = [
     re.compile(shape, re.IGNORECASE)
@@ -52,10 +53,12 @@ def remember_secrets(settings: Mapping[str, Any]) -> None:
 
 
 def secret_options(options: Mapping[str, Any]) -> dict[str, str]:
-    """The reader options that may hold credentials. Long values are remembered; a short one may be any word."""
-    suspects = {key: str(value) for key, value in options.items() if _SECRET_OPTION.search(key)}
-    remember_secrets({**options, "secret": [text for text in suspects.values() if len(text) >= _SHORTEST_UNMISTAKABLE]})
-    return suspects
+    """The reader options that may hold credentials."""
+    return {key: str(value) for key, value in options.items() if _SECRET_OPTION.search(_NAMES_A_COLUMN.sub("", key))}
+
+
+def remember_options(options: Mapping[str, Any]) -> None:
+    remember_secrets({"options": options, "secret": list(secret_options(options).values())})
 
 
 def _spellings(secret: str) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from socialrec_spark.redaction import MASK, redact, secret_options
+from socialrec_spark.redaction import MASK, redact, remember_options, secret_options
 from socialrec_spark.settings import Settings
 
 Options = dict[str, str | bool | int | float]
@@ -89,6 +89,12 @@ class InputSettings(CleaningSettings):
             return name and codecs.lookup(name).name
         except LookupError as error:
             raise ValueError(str(error)) from None
+
+    @field_validator("ratingsOptions", "trustOptions", "testOptions")
+    @classmethod
+    def _remember_secrets(cls, options: Options) -> Options:
+        remember_options(options)
+        return options
 
     @field_serializer("ratingsOptions", "trustOptions", "testOptions", when_used="json")
     def _hide_secrets(self, options: Options) -> Options:

@@ -85,7 +85,7 @@ def test_logs_hide_secrets_in_messages_and_tracebacks(capsys, monkeypatch, forma
         assert set(json.loads(logged)) == {"time", "level", "logger", "message", "traceback"}
 
 
-def test_reader_errors_hide_short_secrets_which_stay_plain_words_elsewhere():
-    settings = InputSettings(ratingsOptions={"password": "x1", "partitionKey": "user", "authKey": "0123456789"})
-    assert settings.redact("x1 refused for user") == "*** refused for ***"
-    assert redact("user x1 sent 0123456789") == "user x1 sent ***"
+def test_reader_options_are_hidden_from_the_moment_that_they_are_read():
+    settings = InputSettings(ratingsOptions={"password": "x1", "partitionKey": "user", "authKey": "tiger"})
+    assert redact("user x1 sent tiger") == "user x1 sent ***"
+    assert settings.redact("x1 refused for user") == "*** refused for user"  # too short to hide everywhere
