@@ -6,10 +6,13 @@ import pytest
 from support import predictions, rmse
 
 from socialrec_spark import Blend, InfluenceMF, InputError, TrustWMF
+from socialrec_spark.blocks.matrix import Block
 from socialrec_spark.models.blend.levels import Levels
 from socialrec_spark.models.blend.profiles import Profiles
 from socialrec_spark.models.factorisation import fit_biases
 from socialrec_spark.models.preparing import cleaned, prepare
+from socialrec_spark.models.trust_wmf import pseudo_ratings
+from socialrec_spark.neighbours import pseudo
 from socialrec_spark.run.request import read_config
 from socialrec_spark.solvers.factors import Scale
 
@@ -122,6 +125,19 @@ def test_folded_in_users_do_nearly_as_well_as_after_retraining(sample, model):
     )
     assert len(first) > 100
     pd.testing.assert_frame_equal(first, second)
+
+
+def test_fold_in_borrows_for_its_users_alone_what_training_would(sample, model):
+    training, space = model.training.bare(), model.space
+    only = space.flags(space.users, sample.train_frame.select("user").where("user % 10 = 1"))
+    few, everyone = (
+        space.decode(pseudo_ratings(training, model.settings, flags).blocks.map(Block.entries), pseudo.SCHEMA)
+        .orderBy("user", "item")
+        .toPandas()
+        for flags in (only, None)
+    )
+    assert few.neighbours.any() and few.trustees.any()
+    pd.testing.assert_frame_equal(few, everyone[everyone.user % 10 == 1].reset_index(drop=True))
 
 
 def test_training_goes_on_from_an_earlier_model_without_those_who_left(sample, model):

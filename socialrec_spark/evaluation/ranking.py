@@ -6,10 +6,9 @@ from pyspark.sql import DataFrame
 from socialrec_spark.blocks.frames import to_columns
 from socialrec_spark.blocks.matrix import Columns, concatenate, deal
 from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.evaluation.ratings import COLD_BELOW
 from socialrec_spark.kernels.choice import ndcg
 from socialrec_spark.kernels.sparse import find, pair_keys
-from socialrec_spark.models.training import Training
+from socialrec_spark.models.training import COLD_BELOW, Training
 
 _METRICS = "ndcg", "precision", "recall", "map", "hit_rate", "novelty"
 _SEGMENTS = {"all": np.inf, "cold_users": COLD_BELOW, "users_0": 1}  # users with fewer training ratings than this

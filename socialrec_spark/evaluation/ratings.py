@@ -8,11 +8,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from socialrec_spark.models.predictor import Trained, predict_frame
-from socialrec_spark.models.training import Training
+from socialrec_spark.models.training import COLD_BELOW, Training
 
 COLUMNS = ["model", "fold", "segment", "metric", "value", "rows"]
 SCHEMA = "model string, fold int, segment string, metric string, value double, rows long"
-COLD_BELOW = 5  # training ratings
 ACTIVITY_BANDS = {
     "users_0": 0,
     "users_1_to_4": 1,

@@ -22,6 +22,7 @@ from socialrec_spark.solvers.factors import Ratings, Scale
 
 T = TypeVar("T")
 
+COLD_BELOW = 5  # training ratings of a user or an item
 _MOST_HELD_OUT = 2_000_000
 _LEAST_HELD_OUT = 50  # fewer rows would choose by chance
 _SIMILAR_ITEMS = 30
@@ -123,12 +124,12 @@ class Training:
         rest = self.part(self.by_user.map(lambda block: block.keep(~held(block))))
         return Validation(rest, self.by_user.map(lambda block: block.keep(held(block))).store(now=False))
 
-    def neighbours(self, settings: NeighbourSettings) -> Matrix:
+    def neighbours(self, settings: NeighbourSettings, only: Blocks[np.ndarray] | None = None) -> Matrix:
         def compute() -> Matrix:
             with stage("Pearson neighbours"):
-                return find_neighbours(self.by_user, settings).store(sweep=True)
+                return find_neighbours(self.by_user, settings, only).store(sweep=True)
 
-        return self.once(("neighbours", NeighbourSettings.within(settings)), compute)
+        return self.once(("neighbours", NeighbourSettings.within(settings), only), compute)
 
     def similar_users(self, settings: PairSettings, limit: int) -> Matrix:
         """Those who picked the same items."""

@@ -70,9 +70,8 @@ class TrustWMFSettings(pseudo.PseudoSettings, FactorSettings, ModelSettings):
 @dataclass(frozen=True)
 class TrustWMFPredictor(FactorPredictor):
     def fold_in(self, training: Training, settings: TrustWMFSettings, changed: Blocks[np.ndarray]) -> FactorPredictor:
-        return TrustWMFPredictor(
-            fold_in(settings.pseudo_als(training), _all_ratings(training, settings), self.factors, changed)
-        )
+        ratings = _all_ratings(training, settings, only=changed)
+        return TrustWMFPredictor(fold_in(settings.pseudo_als(training), ratings, self.factors, changed))
 
 
 class TrustWMFModel(RecommenderModel):
@@ -135,21 +134,25 @@ def pseudo_frame(training: Training, settings: TrustWMFSettings) -> DataFrame:
     return training.space.decode(pseudo_ratings(training, settings).blocks.map(Block.entries), pseudo.SCHEMA)
 
 
-def pseudo_ratings(training: Training, settings: TrustWMFSettings) -> Matrix:
+def pseudo_ratings(training: Training, settings: TrustWMFSettings, only: Blocks[np.ndarray] | None = None) -> Matrix:
+    """For everyone, or `only` for the flagged users."""
+
     def compute() -> Matrix:
         trustees = training.trust.shares(settings, settings.influenceExponent) if settings.trustWeight else None
-        neighbours = training.neighbours(settings) if settings.neighbourWeight else None
+        trustees = trustees.rows_of(only) if trustees and only else trustees
+        neighbours = training.neighbours(settings, only) if settings.neighbourWeight else None
         with stage("Pseudo-ratings"):
             return pseudo.pseudo_ratings(training.by_user, trustees, neighbours, settings).store(sweep=True)
 
     name = "pseudo-ratings", bool(settings.trustWeight)  # a model and its twin each keep theirs
-    return training.once((name, pseudo.PseudoSettings.within(settings), InfluenceSettings.within(settings)), compute)
+    key = name, pseudo.PseudoSettings.within(settings), InfluenceSettings.within(settings), only
+    return training.once(key, compute)
 
 
-def _all_ratings(training: Training, settings: TrustWMFSettings) -> Ratings:
+def _all_ratings(training: Training, settings: TrustWMFSettings, only: Blocks[np.ndarray] | None = None) -> Ratings:
     if not (settings.strength and (settings.trustWeight or settings.neighbourWeight)):
         return training.ratings
-    merged = pseudo.with_pseudo(training.by_user, pseudo_ratings(training, settings)).store(now=False)
+    merged = pseudo.with_pseudo(training.by_user, pseudo_ratings(training, settings, only)).store(now=False)
     return Ratings(merged, None if settings.pseudoTrainsItems else training.ratings)
 
 

@@ -85,17 +85,17 @@ def centred(ratings: Matrix) -> Matrix:
     return ratings.map(lambda block: block.holding(deviation=deviations(block.indptr, block["rating"])))
 
 
-def find_neighbours(ratings: Matrix, settings: NeighbourSettings) -> Matrix:
-    """Users by users, holding `similarity` and `overlap`."""
-    mine = centred(ratings)
-    raters = sampled_raters(mine.transpose(), "deviation", settings, "pearson")
+def find_neighbours(ratings: Matrix, settings: NeighbourSettings, only: Blocks[np.ndarray] | None = None) -> Matrix:
+    """Users by users, holding `similarity` and `overlap`. `only` flags the users whose neighbours are wanted."""
+    raters = sampled_raters(centred(ratings).transpose(), "deviation", settings, "pearson")
+    asking = ratings.rows_of(only) if only else ratings
     limits = settings.neighbours, settings.minOverlap, settings.minSimilarity
 
     def search(block: Block, theirs: Fetched) -> Columns:
         found = most_similar(block.ids, theirs.links(block["deviation"]), theirs.rows, *limits)
         return dict(zip(("row", "column", "similarity", "overlap"), found, strict=True))
 
-    return Matrix.pack(mine.blocks.map(search, ratings.fetch_rows(raters)), (ratings.shape[0],) * 2)
+    return Matrix.pack(centred(asking).blocks.map(search, asking.fetch_rows(raters)), (ratings.shape[0],) * 2)
 
 
 def similarity_along(links: Matrix, ratings: Matrix) -> Blocks[np.ndarray]:
