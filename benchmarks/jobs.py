@@ -25,9 +25,7 @@ def _main_job(data: Path, output: Path, *spark_options: str) -> list[str]:
 
 
 def _inputs(data: Path) -> list[str]:
-    return [
-        f"--{flag}={data / name}.parquet" for flag, name in (("test", "test"), ("ratings", "train"), ("trust", "trust"))
-    ]
+    return [f"--ratings={data}/train.parquet", f"--trust={data}/trust.parquet", f"--test={data}/test.parquet"]
 
 
 def _submit(*arguments: object) -> list[str]:
@@ -64,7 +62,7 @@ def every_job(bench: Bench) -> None:
     for name in bench.jobs or _JOBS:
         output, inputs = bench.folder / name, _inputs(data)
         if name == "recommend":
-            inputs = [inputs[0], f"--model={bench.folder / 'trust_wmf'}"]
+            inputs = [f"--test={data}/test.parquet", f"--model={bench.folder / 'trust_wmf'}"]
         shutil.rmtree(output, ignore_errors=True)
         command = _submit(room, _ROOT / f"jobs/{name}.py", *inputs, f"--output={output}")
         seconds, _ = timed(partial(subprocess.run, command, check=True))

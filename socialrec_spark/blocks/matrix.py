@@ -77,8 +77,8 @@ class Block:
         return position
 
     def rows(self, values: np.ndarray | None = None) -> Rows:
-        """The rows with ids for indices. Values default to ones."""
-        return Rows(self.indptr, self.column_ids, np.ones(len(self.indices), np.float32) if values is None else values)
+        """The rows with ids for indices."""
+        return Rows.weighted(self.indptr, self.column_ids, values)
 
     def has(self, other: "Block") -> np.ndarray:
         """Flags the entries of `other` that this block has too."""
@@ -103,8 +103,8 @@ class Fetched:
     places: np.ndarray
 
     def links(self, values: np.ndarray | None = None) -> Rows:
-        """The block's rows as pointers into `rows`. Values default to ones."""
-        return Rows(self.indptr, self.places, np.ones(len(self.places), np.float32) if values is None else values)
+        """The block's rows as pointers into `rows`."""
+        return Rows.weighted(self.indptr, self.places, values)
 
 
 def concatenate(parts: list[Columns]) -> Columns:

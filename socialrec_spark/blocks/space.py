@@ -36,7 +36,8 @@ class LayoutSettings(Settings):
     broadcastMegabytes: float | None = Field(None, ge=0)
     """Larger factor tables are routed block to block. By default an eighth of the driver's heap, up to 256."""
     mapFiles: bool = True
-    """With a local master, pass large arrays between processes as mapped files instead of through the JVM."""
+    """With a local master, pass large arrays between processes as mapped files instead of through the JVM.
+    Blocks then share one copy of the ratings that they borrow, whatever `broadcastMegabytes` is."""
 
     def layout(self, spark: SparkSession, entries: int) -> Layout:
         cores = min(spark.sparkContext.defaultParallelism, 1 + entries // _ENTRIES_PER_CORE)

@@ -1,20 +1,16 @@
 """The files behind an input, on any Hadoop file system."""
 
-import hashlib
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
-from urllib.parse import unquote
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
-
-from socialrec_spark.data.sources import Sources
 
 SPARK_ERRORS = (PySparkException, Py4JJavaError)
 
@@ -102,49 +98,3 @@ def is_table(spark: SparkSession, source: str) -> bool:
         )
     except PySparkException:
         return False
-
-
-def fingerprint(spark: SparkSession, sources: Sources) -> dict[str, str]:
-    """An identity for each input: a hash of its files' paths, sizes and modification times. Nothing is parsed.
-
-    A table, view or database can change without a trace in any listing. It gets a new random identity each time,
-    starting with `unknown-`, so that it never passes for unchanged.
-    """
-    identities = {}
-    for name, files in _listings(spark, sources).items():
-        listing = repr([(file.path, file.size, file.modified) for file in files])
-        identities[name] = hashlib.sha256(listing.encode()).hexdigest() if files else f"unknown-{uuid.uuid4().hex}"
-    return identities
-
-
-def input_bytes(spark: SparkSession, sources: Sources, model: str | None = None) -> int | None:
-    """The size of all input files and of a saved model, or None if an input is not made of files."""
-    listings = [*_listings(spark, sources).values(), *([Storage(spark).files(model)] if model else [])]
-    return sum(file.size for files in listings for file in files) if all(listings) else None
-
-
-def input_paths(spark: SparkSession, sources: Sources) -> list[str]:
-    """The qualified files, folders and glob matches that are read. For a table, the folders of its files."""
-    storage = Storage(spark)
-    paths = set()
-    for source in sources.given().values():
-        paths.update(_or_nothing(storage.matches, source))
-        if is_table(spark, source):
-            for folder in {unquote(file).rpartition("/")[0] for file in spark.table(source).inputFiles()}:
-                paths.update(storage.matches(folder))
-    return sorted(paths)
-
-
-def _listings(spark: SparkSession, sources: Sources) -> dict[str, list[File]]:
-    storage = Storage(spark)
-    return {
-        name: [] if is_table(spark, source) else _or_nothing(storage.files, source)
-        for name, source in sources.given().items()
-    }
-
-
-def _or_nothing(listing: Callable[[str], list[Any]], source: str) -> list[Any]:
-    try:
-        return listing(source)
-    except SPARK_ERRORS:  # not a path; if it should be one, reading it reports why
-        return []

@@ -14,12 +14,12 @@ from pyspark.sql.types import DataType, StringType
 from socialrec_spark.data.checks import check_rows, overlap, rating_scale
 from socialrec_spark.data.clean import Cleaned, clean, union
 from socialrec_spark.data.columns import ID_SPACES, Table, shape_of
-from socialrec_spark.data.files import SPARK_ERRORS, fingerprint, input_paths
+from socialrec_spark.data.files import SPARK_ERRORS
 from socialrec_spark.data.readers import Reader, stored_table
 from socialrec_spark.data.sources import InputSettings, Sources
 from socialrec_spark.errors import InputError
 
-__all__ = ["InputSettings", "Inputs", "Sources", "fingerprint", "from_frames", "input_paths", "load_inputs"]
+__all__ = ["InputSettings", "Inputs", "Sources", "from_frames", "load_inputs"]
 
 # A job that fails with one of these met a damaged file or a wrong filter. Other failures are not the input's fault.
 _DAMAGED = re.compile(

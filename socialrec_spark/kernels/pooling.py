@@ -49,9 +49,10 @@ def pool(
     """
     nothing = Rows(np.zeros(len(users) + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
     wanted, excluded = wanted or nothing, excluded or nothing
-    reachable = reach(links, lent)
+    ids = id_bound(lent, wanted, excluded)
+    reachable = reach(links, lent, ids)
     quotas = reachable if limit is None else np.minimum(reachable, limit)
-    sizes, ids = quotas + np.diff(wanted.indptr), id_bound(lent, wanted, excluded)
+    sizes = quotas + np.diff(wanted.indptr)
     most, room = int(sizes.max(initial=0)), int(sizes.sum())
     indptr, items = np.zeros(len(users) + 1, np.int64), np.empty(room, np.int32)
     pooled = np.empty((3, room, channel_count), np.float32)
@@ -83,9 +84,10 @@ def _choose(
 ) -> None:
     """One number per item stays in cache, so the full sums are left to a second pass over the few that are kept."""
     written, by_raters = np.int64(0), len(gains) == 0
+    wanted_starts, wanted = reserved[0]
     for row in range(len(users)):
-        for entry in range(reserved[0][0][row], reserved[0][0][row + 1]):
-            items[written] = reserved[0][1][entry]
+        for entry in range(wanted_starts[row], wanted_starts[row + 1]):
+            items[written] = wanted[entry]
             written += 1
         if quotas[row]:
             _mark(reserved, row, scores, -_UNSEEN)

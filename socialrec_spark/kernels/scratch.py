@@ -6,10 +6,10 @@ from socialrec_spark.kernels.jit import helper
 from socialrec_spark.kernels.sparse import Rows, row_sums
 
 
-def reach(links: Rows, lent: Rows) -> np.ndarray:
+def reach(links: Rows, lent: Rows, ids: int) -> np.ndarray:
     """For each row of `links`, a bound on the distinct ids in the rows of `lent` that it points at."""
     visits = row_sums(links.indptr, np.diff(lent.indptr)[links.indices]).astype(np.int64)
-    return np.minimum(visits, id_bound(lent))
+    return np.minimum(visits, ids)
 
 
 def id_bound(*parts: Rows) -> int:

@@ -25,10 +25,11 @@ def most_similar(
 
     `mine` points at rows of `raters`. The similarity is the cosine over the shared items alone.
     """
-    most = int(reach(mine, raters).max(initial=0))
+    ids = id_bound(raters)
+    most = int(reach(mine, raters, ids).max(initial=0))
     scores = np.full((len(users), max(1, min(limit, most))), -np.inf)
     found, overlaps = np.zeros(scores.shape, np.int32), np.zeros(scores.shape, np.int32)
-    work = np.zeros(id_bound(raters), np.int32), np.empty(most + 1, np.int32), np.empty((most, 4))
+    work = np.zeros(ids, np.int32), np.empty(most + 1, np.int32), np.empty((most, 4))
     _search(users, mine, raters, min_overlap, float(min_similarity), *work, scores, found, overlaps)
     filled = scores > -np.inf
     return np.repeat(users, filled.sum(1)), found[filled], scores[filled], overlaps[filled]

@@ -14,6 +14,11 @@ class Rows(NamedTuple):
     indices: np.ndarray
     values: np.ndarray
 
+    @staticmethod
+    def weighted(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray | None) -> "Rows":
+        """Values default to ones."""
+        return Rows(indptr, indices, np.ones(len(indices), np.float32) if values is None else values)
+
     def take(self, rows: np.ndarray) -> "Rows":
         lengths = self.indptr[rows + 1] - self.indptr[rows]
         indptr = pointers(lengths)

@@ -10,9 +10,9 @@ from typing import Any
 
 from socialrec_spark.data.inputs import Sources
 from socialrec_spark.errors import SocialRecError
-from socialrec_spark.redaction import remember_secrets
+from socialrec_spark.redaction import remember_options
 from socialrec_spark.run.execute import execute
-from socialrec_spark.run.jobs import JOBS, Job
+from socialrec_spark.run.jobs import JOBS, Job, request_for
 from socialrec_spark.run.logs import configure_logging
 from socialrec_spark.run.manual import settings_help
 from socialrec_spark.run.request import OperationSettings, Request, parse_assignments, read_config
@@ -88,9 +88,9 @@ def _request(options: argparse.Namespace) -> Request:
     values |= parse_assignments(options.set)
     values |= {key: given[key] for key, _, _ in _SHORTCUTS.values() if given[key] is not None}
     for table in values.values():
-        if isinstance(table, dict):
-            remember_secrets(table)
+        if isinstance(table, dict):  # before validation, whose errors may quote it
+            remember_options(table)
     output = options.output or ("output" if options.run_id else f"output/{options.job}-{datetime.now():%Y%m%d-%H%M%S}")
     sources = Sources(**{field.name: given.get(field.name) for field in fields(Sources)})
-    flags = options.run_id, options.overwrite, options.check, given.get("model"), JOBS[options.job].borrowed
-    return Request(options.job, sources, JOBS[options.job].groups, values, output, *flags)
+    flags = {name: given.get(name) for name in ("run_id", "overwrite", "check", "model")}
+    return request_for(options.job, sources, values, output, **flags)

@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from socialrec_spark.data.files import input_bytes
-from socialrec_spark.data.inputs import Inputs, fingerprint, from_frames, input_paths, load_inputs
+from socialrec_spark.data.inputs import Inputs, from_frames, load_inputs
+from socialrec_spark.data.listing import Listing
 from socialrec_spark.data.sample import Sample
 from socialrec_spark.data.sources import CleaningSettings
 from socialrec_spark.errors import GateError, InputError
@@ -46,20 +46,17 @@ def execute(request: Request) -> None:
             spark = job_session(request.job)
         remember_secrets(dict(spark.sparkContext.getConf().getAll()))
         model_folder = _model_folder(spark, request)
-        size = input_bytes(spark, request.sources, str(model_folder) if model_folder else None)
-        session.enter_context(suited_to_input(spark, size))
+        listing = Listing(spark, request.sources.given() | ({"model": str(model_folder)} if model_folder else {}))
+        session.enter_context(suited_to_input(spark, listing.size))
         if request.check:
             return _check(spark, request, kept)
-        fingerprints, read = fingerprint(spark, request.sources), input_paths(spark, request.sources)
-        if model_folder:
-            fingerprints["model"] = " ".join(sorted(model_folder.files()))
-            read.append(model_folder.pattern)
+        fingerprints = listing.fingerprints()
         claim = {"run_id": request.run_id, "overwrite": request.overwrite, "identity": request.identity(fingerprints)}
-        with open_output(spark, request.output, **claim, inputs=read, settings=operation) as output:  # type: ignore[arg-type]
+        with open_output(spark, request.output, **claim, inputs=listing.paths, settings=operation) as output:  # type: ignore[arg-type]
             if output.already_done:
                 return log.info("%s already holds the result for these inputs and settings.", output.folder)
             with checkpoints_in(spark, output.scratch / "checkpoints"):
-                model = load_model(spark, model_folder) if model_folder else None
+                model = _load(spark, model_folder) if model_folder else None
                 run = Run(spark, request, _read(spark, request, output.scratch, model), output, model)
                 try:
                     outcome = _work(run)
@@ -94,6 +91,11 @@ def _model_folder(spark: SparkSession, request: Request) -> Location | None:
         return given
     found = resolve_run(spark, request.model)
     return found if (found / "model.json").exists() else found / "model"
+
+
+def _load(spark: SparkSession, folder: Location) -> RecommenderModel:
+    with stage("Loading the model"):
+        return load_model(spark, folder)
 
 
 def _read(spark: SparkSession, request: Request, scratch: Location, model: RecommenderModel | None) -> Inputs:

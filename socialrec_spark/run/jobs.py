@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
+from socialrec_spark.data.sources import Sources
 from socialrec_spark.evaluation.folds import SplitSettings
 from socialrec_spark.evaluation.groups import RelevanceSettings
 from socialrec_spark.evaluation.tuning import TuningSettings
@@ -21,6 +23,7 @@ from socialrec_spark.run.products.groups import GroupProduct
 from socialrec_spark.run.products.lists import ListProduct
 from socialrec_spark.run.products.ratings import RatingProduct
 from socialrec_spark.run.recommending import recommend
+from socialrec_spark.run.request import Request
 from socialrec_spark.run.training import train_and_evaluate
 from socialrec_spark.settings import Settings
 
@@ -74,3 +77,7 @@ JOBS = {
         needs_model=True,
     ),
 }
+
+
+def request_for(job: str, sources: Sources, values: dict[str, Any], output: str, **flags: Any) -> Request:
+    return Request(job, sources, JOBS[job].groups, values, output, borrowed=JOBS[job].borrowed, **flags)

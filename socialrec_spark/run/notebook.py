@@ -13,8 +13,7 @@ from socialrec_spark.data.sample import Sample
 from socialrec_spark.errors import InputError
 from socialrec_spark.run.execute import execute
 from socialrec_spark.run.exploring import RunView, open_run
-from socialrec_spark.run.jobs import JOBS
-from socialrec_spark.run.request import Request
+from socialrec_spark.run.jobs import JOBS, request_for
 from socialrec_spark.settings import refuse_unknown
 
 
@@ -48,8 +47,7 @@ def new_run(
     if kind.needs_model and model is None:
         raise InputError(f"{job} needs a model.")
     refuse_unknown(inputs, kind.inputs)
-    values = dict(settings or {})
-    execute(Request(job, _sources(**inputs), kind.groups, values, str(output), model=model, borrowed=kind.borrowed))
+    execute(request_for(job, _sources(**inputs), dict(settings or {}), str(output), model=model))
     return open_run(spark, output)
 
 

@@ -20,7 +20,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from socialrec_spark.data import convert
-from socialrec_spark.data.inputs import Sources, fingerprint, input_paths
+from socialrec_spark.data.listing import Listing
 from socialrec_spark.errors import InputError
 
 FILES = Path(__file__).parent / "inputs"
@@ -147,9 +147,10 @@ def test_tables_partitions_and_filters(load, spark, tmp_path):
     try:
         inputs = load(ratings="stored_ratings", ratingsFilter="day = 1", test=tmp_path / "t", testFilter="day = 2")
         assert (rows(inputs.ratings), rows(inputs.test)) == (TWO, {("a", "y", 3.0)})
-        table = Sources(ratings="stored_ratings")
-        assert input_paths(spark, table) == [f"file:{tmp_path}/t/day=1", f"file:{tmp_path}/t/day=2"]
-        assert fingerprint(spark, table) != fingerprint(spark, table)
+        table = Listing(spark, {"ratings": "stored_ratings"})
+        assert table.size is None
+        assert table.paths == [f"file:{tmp_path}/t/day=1", f"file:{tmp_path}/t/day=2"]
+        assert table.fingerprints() != table.fingerprints()
         with pytest.raises(InputError, match="dya"):
             load(ratings="stored_ratings", ratingsFilter="dya = 1")
     finally:
@@ -163,12 +164,12 @@ def test_a_filter_on_text_sees_parsed_times(load):
 
 def test_a_changed_file_is_read_afresh_and_has_another_fingerprint(load, spark, tmp_path):
     load(ratings="a,x,1\n")
-    sources = Sources(ratings=str(tmp_path / "rat*.csv"))
-    before = fingerprint(spark, sources)
-    assert fingerprint(spark, sources) == before
+    sources = {"ratings": str(tmp_path / "rat*.csv")}
+    before = Listing(spark, sources)
+    assert Listing(spark, sources).fingerprints() == before.fingerprints()
     assert rows(load(ratings="a,x,1\nb,y,2.5\n").ratings) == TWO
-    assert fingerprint(spark, sources) != before
-    assert input_paths(spark, sources) == [f"file:{tmp_path}/ratings.csv"]
+    assert Listing(spark, sources).fingerprints() != before.fingerprints()
+    assert (before.paths, before.size) == ([f"file:{tmp_path}/ratings.csv"], 6)
 
 
 def test_archives(load, tmp_path, monkeypatch):

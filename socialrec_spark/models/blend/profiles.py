@@ -10,7 +10,7 @@ import numpy as np
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
-from socialrec_spark.kernels.sparse import row_sums
+from socialrec_spark.kernels.sparse import owners, row_sums
 from socialrec_spark.models.blend.levels import Levels
 from socialrec_spark.models.training import Training
 from socialrec_spark.solvers.factors import Factors, Scale
@@ -51,11 +51,9 @@ class Profiles:
         def each_side(function: Callable[..., np.ndarray], known: Sides, width: int) -> Sides:
             return _derive(by_user, function, *known, width), _derive(by_item, function, *known[::-1], width)
 
-        brief = each_side(
-            lambda block, bias, _: np.column_stack([bias, np.log1p(block.counts)]), (biases.users, biases.items), 2
-        )
+        brief = _brief(by_user, biases.users), _brief(by_item, biases.items)
         traits = each_side(partial(_traits, scale, levels), brief, len(_TRAITS) + steps)
-        totals = by_user.blocks.map(lambda block: np.bincount(levels.place(block["rating"]), minlength=steps)).sum()
+        totals = by_user.blocks.map(lambda block: _level_counts(block, levels).sum(axis=0)).sum()
         usual = ((totals + 1) / (totals + 1).sum()).astype(np.float32)
         leanings = _leanings(by_user, by_item, levels, usual)
         company = each_side(_company, traits, len(_COMPANY))
@@ -66,8 +64,8 @@ class Profiles:
         usual, values = self.usual, self.values
         names = [*_TRAITS, *(f"level_{level}" for level in range(len(values))), *_COMPANY]
 
-        def describe(block: Block, *rows: np.ndarray) -> Columns:
-            users, items = np.hstack(rows[0:4:2]), np.hstack(rows[1:4:2])
+        def describe(block: Block, users: np.ndarray, items: np.ndarray) -> Columns:
+            user_leanings, item_leanings = users[:, len(names) :], items[:, len(names) :]
             found = {f"user_{name}": block.of_rows(users[:, k]) for k, name in enumerate(names)}
             found |= {f"item_{name}": items[block.indices, k] for k, name in enumerate(names)}
             found["baseline"] = found["user_bias"] + found["item_bias"]
@@ -77,16 +75,17 @@ class Profiles:
                     found[f"{side}_{trait}_gap"] = gap
                     found[f"{side}_{trait}_slope"] = found[f"{side}_{trait}_slope"] * gap
                 found[f"{side}_light_pull"] = found[f"{side}_light_residual"] / (np.exp(found[f"{other}_count"]) + 1)
-            chances = _chances(block, usual, *rows[4:])
+            chances = _chances(block, usual, user_leanings, item_leanings)
             for level in range(len(values)):
                 found |= {
                     f"chance_{level}": chances[:, level],
-                    f"user_leaning_{level}": block.of_rows(rows[4][:, level]),
+                    f"user_leaning_{level}": block.of_rows(user_leanings[:, level]),
                 }
             return found | {"by_chances": chances @ values - found["baseline"]}
 
-        tables = self.traits, self.company, self.leanings
-        return pairs.blocks.map(describe, *(rows for users, items in tables for rows in (users.own, items.at(pairs))))
+        of_users, of_items = zip(self.traits, self.company, self.leanings, strict=True)
+        sides = [table.own for table in of_users], [table.at(pairs) for table in of_items]
+        return pairs.blocks.map(describe, *(first.map(lambda *rows: np.hstack(rows), *rest) for first, *rest in sides))
 
 
 def _derive(matrix: Matrix, function: Callable[..., np.ndarray], mine: Table, theirs: Table, width: int) -> Table:
@@ -95,13 +94,25 @@ def _derive(matrix: Matrix, function: Callable[..., np.ndarray], mine: Table, th
     return Table(rows.map(lambda found: found.astype(np.float32)), mine.size, width)
 
 
+def _brief(matrix: Matrix, biases: Table) -> Table:
+    """Each row's bias and log count."""
+    rows = matrix.blocks.map(lambda block, bias: np.column_stack([bias, np.log1p(block.counts)]), biases.own)
+    return Table(rows.map(lambda found: found.astype(np.float32)), biases.size, 2)
+
+
+def _level_counts(block: Block, levels: Levels) -> np.ndarray:
+    steps = len(levels.values)
+    cells = owners(block.indptr).astype(np.int64) * steps + levels.place(block["rating"])
+    return np.bincount(cells, minlength=len(block.ids) * steps).reshape(-1, steps)
+
+
 def _mean(block: Block, values: np.ndarray, prior: float = 0, smoothing: float = 1) -> np.ndarray:
     return (row_sums(block.indptr, values) + prior * smoothing) / (block.counts + smoothing)
 
 
 def _traits(scale: Scale, levels: Levels, block: Block, mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """_TRAITS and the share of each level, from the bias and the log count of each side."""
-    residual, others, placed = block["residual"], theirs[block.indices].T, levels.place(block["rating"])
+    residual, others = block["residual"], theirs[block.indices].T
     moments = _mean(block, scale.standard(block["rating"])), np.sqrt(_mean(block, residual**2, 0.6, SMOOTHING))
     centres = [_mean(block, trait, smoothing=1e-6) for trait in others]
     gaps = [trait - block.of_rows(centre) for trait, centre in zip(others, centres, strict=True)]
@@ -111,8 +122,8 @@ def _traits(scale: Scale, levels: Levels, block: Block, mine: np.ndarray, theirs
     ]
     light = np.exp(-others[1])  # those with few ratings rate differently, so they get a mean of their own
     among_light = row_sums(block.indptr, light * residual) / (row_sums(block.indptr, light) + 1), _mean(block, light)
-    shares = [_mean(block, placed == level, 1 / len(levels.values)) for level in range(len(levels.values))]
-    return np.column_stack([mine, *moments, *centres, *slopes, *among_light, *shares])
+    shares = (_level_counts(block, levels) + 1 / len(levels.values)) / (block.counts[:, None] + 1)
+    return np.column_stack([mine, *moments, *centres, *slopes, *among_light, shares])
 
 
 def _company(block: Block, mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -135,8 +146,7 @@ def _leanings(by_user: Matrix, by_item: Matrix, levels: Levels, usual: np.ndarra
     steps = len(usual)
 
     def refit(block: Block, mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        placed, chances = levels.place(block["rating"]), _chances(block, usual, mine, theirs)
-        seen = np.column_stack([row_sums(block.indptr, placed == level) for level in range(steps)])
+        seen, chances = _level_counts(block, levels), _chances(block, usual, mine, theirs)
         expected = np.column_stack([row_sums(block.indptr, column) for column in chances.T]) / mine
         return (seen + _LEANING_DOUBT) / (expected + _LEANING_DOUBT)
 

@@ -9,12 +9,13 @@ from socialrec_spark.blocks.matrix import Columns
 from socialrec_spark.models.blend.levels import COVERAGE, Levels
 from socialrec_spark.models.blend.settings import BlendSettings
 from socialrec_spark.models.parts import storable
+from socialrec_spark.models.training import COLD_BELOW
 from socialrec_spark.solvers.factors import Scale
 
 _LEAST_TO_CALIBRATE = 200
 _PATIENCE = 30
 # Rows of users with few ratings are rare, and unweighted they would get too few splits of their own.
-_FEW_RATINGS, _WEIGHT_OF_FEW = 4.5, 3.0
+_COLD_WEIGHT = 3.0
 
 
 @storable
@@ -36,7 +37,8 @@ class Trees:
 
         names, watched = sorted(found), np.arange(len(ratings)) % 10 == 9
         table = np.column_stack([found[name] for name in names])
-        weights = np.where(~watched & (found["user_count"] < np.log1p(_FEW_RATINGS)), _WEIGHT_OF_FEW, 1.0)
+        cold = np.rint(np.expm1(found["user_count"])) < COLD_BELOW
+        weights = np.where(~watched & cold, _COLD_WEIGHT, 1.0)
         shared: dict[str, Any] = {
             "learning_rate": settings.learningRate,
             "num_leaves": settings.leaves or int(np.clip(len(ratings) ** 0.5 / 12, 6, 63)),

@@ -64,8 +64,9 @@ def make_lists(
 
     def cut(block: Block, known: np.ndarray, linked: np.ndarray, verdict: Columns) -> Columns:
         score, leader = choice.utilities(block.indptr, block["signals"], choice.gates(known, linked), weights)
-        reasons = {"trusted_raters": block["trusted_raters"], "led_by": leader, "popularity": block["popularity"]}
-        liked = block.holding(score=score, **reasons, **verdict)
+        reasons = {"trusted_raters": block["trusted_raters"], "led_by": leader}
+        popularity = block["signals"][:, SIGNALS.index("popularity")]
+        liked = block.holding(score=score, popularity=popularity, **reasons, **verdict)
         return _first(liked.keep(verdict["liked"]) if verdict else liked, top)
 
     with stage("Lists"):

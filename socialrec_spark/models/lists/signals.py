@@ -62,7 +62,7 @@ def candidates(
     wanted: Blocks[np.ndarray],
     popularity: Table,
 ) -> Matrix:
-    """For the flagged users. Holds `signals`, a column for each of SIGNALS, `popularity` and `trusted_raters`."""
+    """For the flagged users. Holds `signals`, a column for each of SIGNALS, and `trusted_raters`."""
     users, items = picks
     by_taste, by_popularity, by_items, by_people = settings.quotas()
     open_items = Table(items.own.map(lambda rows, counts: rows + 0 * counts, popularity.own), items.size, items.width)
@@ -114,7 +114,7 @@ def candidates(
             known[name] = np.maximum(dots(block.indptr, block.indices, rows, other), 0)
         absent = np.zeros(len(block.indices), np.float32)
         signals = np.column_stack([known.get(name, absent) for name in SIGNALS])
-        kept = block.holding(signals=signals, popularity=known["popularity"], trusted_raters=block["trusted_raters"])
+        kept = block.holding(signals=signals, trusted_raters=block["trusted_raters"])
         return kept.keep(~np.isnan(known["popularity"]))
 
     return pooled.map(complete, items.at(pooled), popularity.at(pooled), users.own, *([around] if around else []))
