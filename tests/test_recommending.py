@@ -1,5 +1,7 @@
 """Lists, trust for newcomers, folding in, and going on from an earlier model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,6 +127,18 @@ def test_folded_in_users_do_nearly_as_well_as_after_retraining(sample, model):
     )
     assert len(first) > 100
     pd.testing.assert_frame_equal(first, second)
+
+
+def test_a_few_users_get_the_same_lists_without_the_work_for_everyone(sample, model):
+    def fresh():
+        return model.copy().holding(model.space, replace(model.parts, ranker=model.ranker))
+
+    few, everyone = fresh(), fresh()
+    listed = few.recommend(5, sample.train_frame.where("user % 100 = 17")).orderBy("user", "rank").toPandas()
+    expected = everyone.recommend(5).where("user % 100 = 17").orderBy("user", "rank").toPandas()
+    assert len(listed) == 20
+    pd.testing.assert_frame_equal(listed, expected)
+    assert few.training.trust._two_hops._whole is None and everyone.training.trust._two_hops._whole is not None
 
 
 def test_fold_in_borrows_for_its_users_alone_what_training_would(sample, model):

@@ -146,9 +146,15 @@ class Matrix:
     def store(self, now: bool = True, sweep: bool = False) -> "Matrix":
         return Matrix(self.blocks.store(now, sweep), self.shape)
 
-    def rows_of(self, flags: Blocks[np.ndarray]) -> "Matrix":
-        """With the rows that are not flagged left empty."""
-        return self.map(lambda block, wanted: block.keep(block.of_rows(wanted)), flags)
+    def rows_of(self, flags: Blocks[np.ndarray] | None) -> "Matrix":
+        """With the rows that are not flagged left empty. Without flags, all stay."""
+        return self.map(lambda block, wanted: block.keep(block.of_rows(wanted)), flags) if flags else self
+
+    def filled_columns(self) -> Blocks[np.ndarray]:
+        """Flags the columns that have an entry."""
+        return self.layout.ids(self.shape[1]).map(
+            lambda ids, requests: np.bincount(np.concatenate(requests), minlength=len(ids)) > 0, self._requests
+        )
 
     def transpose(self) -> "Matrix":
         flipped = self.blocks.map(lambda block: {"row": block.column_ids, "column": block.row_ids, **block.values})

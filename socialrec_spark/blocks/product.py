@@ -4,7 +4,7 @@ import numpy as np
 
 from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
 from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.kernels.pooling import pool
+from socialrec_spark.kernels.pooling import best_supported
 from socialrec_spark.kernels.sparse import Rows, owners
 
 
@@ -13,8 +13,8 @@ def two_steps(first: Matrix, value: str, onward: Blocks[Rows], limit: int) -> Ma
 
     def follow(block: Block, theirs: Fetched) -> Columns:
         oneself = Rows(np.arange(len(block.ids) + 1), block.ids, block.ids)
-        found = pool(block.ids, theirs.links(block[value]), theirs.rows, limit, excluded=oneself, by_total=np.ones(1))
-        kept = Rows(found.indptr, found.items, found.total[:, 0]).keep(found.total[:, 0] > 0)
+        found = best_supported(block.ids, theirs.links(), theirs.rows, limit, block[value], excluded=oneself)
+        kept = found.keep(found.values > 0)
         return {"row": block.ids[owners(kept.indptr)], "column": kept.indices, "weight": kept.values}
 
     return Matrix.pack(first.blocks.map(follow, first.fetch_rows(onward)), (first.shape[0],) * 2)

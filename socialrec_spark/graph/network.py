@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from pyspark.sql import DataFrame
 
+from socialrec_spark.blocks.demand import Flags, OnDemand
 from socialrec_spark.blocks.frames import to_frame, to_table
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.blocks.space import Space
@@ -25,6 +26,7 @@ class Network:
         """`trustees` has a row per truster, and holds `strength`."""
         self.space, self.trustees, self._keep = space, trustees, keep
         self.known_influence: dict[InfluenceSettings, Table] = {}
+        self._two_hops = OnDemand()
 
     @classmethod
     def of(cls, space: Space, trust: DataFrame, keep: Keeper | None = None) -> Self:
@@ -49,9 +51,10 @@ class Network:
         """Edges from and to each user."""
         return row_counts(self.friends)
 
-    @cached_property
-    def two_hops(self) -> Matrix:
-        return friends_of_friends(self.friends, self.degrees).store(sweep=True)
+    def two_hops(self, only: Flags | None = None) -> Matrix:
+        return self._two_hops.rows(
+            lambda asked: friends_of_friends(self.friends, self.degrees, asked).store(sweep=True), only
+        )
 
     def influence(self, settings: InfluenceSettings) -> Table:
         settings = InfluenceSettings.within(settings)

@@ -6,6 +6,7 @@ import numpy as np
 
 from socialrec_spark.kernels.jit import kernel
 from socialrec_spark.kernels.kgr_gram import Cells, missed, output_kernel
+from socialrec_spark.kernels.simd import lanes_for, load, padded, plus, store, times, total
 from socialrec_spark.kernels.sparse import owners
 
 _SETTLED = 1e-4  # a sweep that moves no α by more ends its block
@@ -15,7 +16,11 @@ _BINS_PER_SIGMA = 2
 def one_pass(cells: Cells, exact: bool, residuals: np.ndarray, sigma: float, bound: float, sweeps: int) -> np.ndarray:
     """α with each cell between 0 and `bound`, by coordinate ascent in each block alone."""
     alpha = np.zeros(len(residuals), np.float32)
-    (_sweep_exact if exact else _sweep_binned)(cells, residuals, float(sigma), float(bound), sweeps, alpha)
+    problem = residuals, float(sigma), float(bound), sweeps, alpha
+    if exact:
+        _sweep_exact(cells, *problem)
+    else:
+        _sweep_binned(cells._replace(vectors=padded(cells.vectors)), *problem, lanes_for(cells.vectors.shape[1]))
     return alpha
 
 
@@ -47,7 +52,13 @@ def _sweep_exact(
 
 @kernel
 def _sweep_binned(
-    cells: Cells, residuals: np.ndarray, sigma: float, bound: float, sweeps: int, result: np.ndarray
+    cells: Cells,
+    residuals: np.ndarray,
+    sigma: float,
+    bound: float,
+    sweeps: int,
+    result: np.ndarray,
+    lanes: tuple[int, ...],
 ) -> None:
     """Linear in a block's size: cells whose residuals round alike share one sum of α times features."""
     rank, step = cells.vectors.shape[1], sigma / _BINS_PER_SIGMA
@@ -72,18 +83,19 @@ def _sweep_binned(
         for _ in range(sweeps):
             most = 0.0
             for i in range(bins):
-                felt = np.dot(alike[i], sums)
-                sums[i] -= felt
+                felt = times(alike[i, 0], load(sums, 0, lanes))
+                for j in range(1, bins):
+                    felt = plus(felt, times(alike[i, j], load(sums, j, lanes)))
+                store(sums, i, plus(load(sums, i, lanes), times(-1, felt)))
                 for cell in range(edges[i], edges[i + 1]):
-                    vector = features[cell]
-                    margin = np.dot(felt, vector) + own[cell] * alpha[cell]
+                    vector = load(features, cell, lanes)
+                    margin = total(times(felt, vector)) + own[cell] * alpha[cell]
                     change = min(max(alpha[cell] + 1 - margin, 0.0), bound) - alpha[cell]
                     if change != 0:
                         alpha[cell] += change
                         most = max(most, abs(change))
-                        for k in range(rank):
-                            felt[k] += np.float32(change) * vector[k]
-                sums[i] += felt
+                        felt = plus(felt, times(change, vector))
+                store(sums, i, plus(load(sums, i, lanes), felt))
             if most < _SETTLED:
                 break
         for cell in range(end - start):

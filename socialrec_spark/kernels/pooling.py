@@ -47,24 +47,39 @@ def pool(
     A user gets their `wanted` items in order, then up to `limit` others that are not `excluded`: those with
     most raters, ties broken by a seeded hash, or else the highest totals under the channel weights `by_total`.
     """
+    channels = np.zeros(len(links.indices), np.int8) if channels is None else channels
+    gains = None if by_total is None else links.values * by_total[channels]
+    indptr, items, _ = best_supported(users, links, lent, limit, gains, wanted, excluded, seed)
+    places = np.full(id_bound(lent, Rows(indptr, items, items)), -1, np.int32)
+    sums = np.empty((np.diff(indptr).max(initial=0), channel_count, 3))
+    pooled = np.empty((3, len(items), channel_count), np.float32)
+    _add_up(links, channels, lent, indptr, items, places, sums, pooled)
+    return Pooled(indptr, items, *pooled)
+
+
+def best_supported(
+    users: np.ndarray,
+    links: Rows,
+    lent: Rows,
+    limit: int | None,
+    gains: np.ndarray | None,
+    wanted: Rows | None = None,
+    excluded: Rows | None = None,
+    seed: int = 0,
+) -> Rows:
+    """The items that `pool` keeps. With `gains`, one per link, those not `wanted` hold their Σ gain·rating."""
     nothing = Rows(np.zeros(len(users) + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
     wanted, excluded = wanted or nothing, excluded or nothing
     ids = id_bound(lent, wanted, excluded)
     reachable = reach(links, lent, ids)
     quotas = reachable if limit is None else np.minimum(reachable, limit)
-    sizes = quotas + np.diff(wanted.indptr)
-    most, room = int(sizes.max(initial=0)), int(sizes.sum())
-    indptr, items = np.zeros(len(users) + 1, np.int64), np.empty(room, np.int32)
-    pooled = np.empty((3, room, channel_count), np.float32)
-    channels = np.zeros(len(links.indices), np.int8) if channels is None else channels
-    gains = np.empty(0, np.float32) if by_total is None else (links.values * by_total[channels]).astype(np.float32)
+    room = int(quotas.sum()) + len(wanted.indices)
+    found = Rows(np.zeros(len(users) + 1, np.int64), np.empty(room, np.int32), np.zeros(room, np.float32))
+    gains = np.empty(0, np.float32) if gains is None else gains.astype(np.float32)
     reserved = (wanted.indptr, wanted.indices), (excluded.indptr, excluded.indices)
-    work = np.full(ids, _UNSEEN, np.float32), np.empty(ids + 1, np.int32), np.empty(most)
-    _choose(users, links, gains, lent, reserved, quotas, seed, *work, indptr, items)
-    _add_up(
-        links, channels, lent, indptr, items, np.full(ids, -1, np.int32), np.empty((most, channel_count, 3)), pooled
-    )
-    return Pooled(indptr, items[: indptr[-1]], *pooled[:, : indptr[-1]])
+    work = np.full(ids, _UNSEEN, np.float32), np.empty(ids + 1, np.int32), np.empty(quotas.max(initial=0))
+    _choose(users, links, gains, lent, reserved, quotas, seed, *work, *found)
+    return Rows(found.indptr, found.indices[: found.indptr[-1]], found.values[: found.indptr[-1]])
 
 
 @kernel
@@ -81,6 +96,7 @@ def _choose(
     heap: np.ndarray,
     indptr: np.ndarray,
     items: np.ndarray,
+    totals: np.ndarray,
 ) -> None:
     """One number per item stays in cache, so the full sums are left to a second pass over the few that are kept."""
     written, by_raters = np.int64(0), len(gains) == 0
@@ -96,11 +112,13 @@ def _choose(
             quota = min(quotas[row], count)
             best, chosen = heap[:quota], items[written : written + quota]
             for k in range(quota):
-                best[k], chosen[k] = -np.inf, met[k]
+                best[k], chosen[k] = -np.inf if quota < count else scores[met[k]], met[k]
             for item in met[:count]:
                 score, scores[item] = np.float64(scores[item]), _UNSEEN
                 if quota < count and score + by_raters >= best[0]:
                     offer(best, chosen, score + draw(seed, users[row], item) if by_raters else score, item)
+            for k in range(quota):
+                totals[written + k] = best[k]
             written += quota
         indptr[row + 1] = written
 

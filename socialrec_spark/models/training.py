@@ -3,11 +3,12 @@
 import copy
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from socialrec_spark.blocks.demand import Flags, OnDemand
 from socialrec_spark.blocks.matrix import Block, Matrix
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.spread import Blocks
@@ -26,6 +27,7 @@ COLD_BELOW = 5  # training ratings of a user or an item
 _MOST_HELD_OUT = 2_000_000
 _LEAST_HELD_OUT = 50  # fewer rows would choose by chance
 _SIMILAR_ITEMS = 30
+_SIMILAR_STAGE = "Similar users and items"
 _SLICE_STREAM = 0x51CE
 
 
@@ -124,34 +126,34 @@ class Training:
         rest = self.part(self.by_user.map(lambda block: block.keep(~held(block))))
         return Validation(rest, self.by_user.map(lambda block: block.keep(held(block))).store(now=False))
 
-    def neighbours(self, settings: NeighbourSettings, only: Blocks[np.ndarray] | None = None) -> Matrix:
-        def compute() -> Matrix:
-            with stage("Pearson neighbours"):
-                return find_neighbours(self.by_user, settings, only).store(sweep=True)
+    def neighbours(self, settings: NeighbourSettings, only: Flags | None = None) -> Matrix:
+        key = "neighbours", NeighbourSettings.within(settings)
+        return self._rows(key, "Pearson neighbours", partial(find_neighbours, self.by_user, settings), only)
 
-        return self.once(("neighbours", NeighbourSettings.within(settings), only), compute)
-
-    def similar_users(self, settings: PairSettings, limit: int) -> Matrix:
+    def similar_users(self, settings: PairSettings, limit: int, only: Flags | None = None) -> Matrix:
         """Those who picked the same items."""
 
-        def compute() -> Matrix:
-            with stage("Similar users and items"):
-                return co_pickers(
-                    self.by_user, self.ratings.by_item, row_counts(self.by_user), limit, settings, "user"
-                ).store(sweep=True)
+        def compute(asked: Flags | None) -> Matrix:
+            counts = row_counts(self.by_user)
+            return co_pickers(self.by_user.rows_of(asked), self.ratings.by_item, counts, limit, settings, "user")
 
-        return self.once(("similar users", limit, PairSettings.within(settings)), compute)
+        return self._rows(("similar users", limit, PairSettings.within(settings)), _SIMILAR_STAGE, compute, only)
 
-    def similar_items(self, settings: PairSettings) -> Matrix:
+    def similar_items(self, settings: PairSettings, only: Flags | None = None) -> Matrix:
         """Those that the same users picked."""
 
-        def compute() -> Matrix:
-            with stage("Similar users and items"):
-                return co_pickers(
-                    self.ratings.by_item, self.by_user, self.item_counts, _SIMILAR_ITEMS, settings, "item"
-                ).store(sweep=True)
+        def compute(asked: Flags | None) -> Matrix:
+            items = self.ratings.by_item.rows_of(asked)
+            return co_pickers(items, self.by_user, self.item_counts, _SIMILAR_ITEMS, settings, "item")
 
-        return self.once(("similar items", PairSettings.within(settings)), compute)
+        return self._rows(("similar items", PairSettings.within(settings)), _SIMILAR_STAGE, compute, only)
+
+    def _rows(self, key: Hashable, title: str, compute: Callable[[Flags | None], Matrix], only: Flags | None) -> Matrix:
+        def staged(asked: Flags | None) -> Matrix:
+            with stage(title):
+                return compute(asked).store(sweep=True)
+
+        return self.once(key, OnDemand).rows(staged, only)
 
     def bare(self) -> "Training":
         """The same rows without the stages, whose caches can then go."""

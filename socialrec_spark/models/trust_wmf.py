@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 from pyspark.sql import DataFrame
 
+from socialrec_spark.blocks.demand import Flags
 from socialrec_spark.blocks.matrix import Block, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.graph.pagerank import InfluenceSettings
@@ -134,12 +135,12 @@ def pseudo_frame(training: Training, settings: TrustWMFSettings) -> DataFrame:
     return training.space.decode(pseudo_ratings(training, settings).blocks.map(Block.entries), pseudo.SCHEMA)
 
 
-def pseudo_ratings(training: Training, settings: TrustWMFSettings, only: Blocks[np.ndarray] | None = None) -> Matrix:
+def pseudo_ratings(training: Training, settings: TrustWMFSettings, only: Flags | None = None) -> Matrix:
     """For everyone, or `only` for the flagged users."""
 
     def compute() -> Matrix:
         trustees = training.trust.shares(settings, settings.influenceExponent) if settings.trustWeight else None
-        trustees = trustees.rows_of(only) if trustees and only else trustees
+        trustees = trustees and trustees.rows_of(only)
         neighbours = training.neighbours(settings, only) if settings.neighbourWeight else None
         with stage("Pseudo-ratings"):
             return pseudo.pseudo_ratings(training.by_user, trustees, neighbours, settings).store(sweep=True)
@@ -149,7 +150,7 @@ def pseudo_ratings(training: Training, settings: TrustWMFSettings, only: Blocks[
     return training.once(key, compute)
 
 
-def _all_ratings(training: Training, settings: TrustWMFSettings, only: Blocks[np.ndarray] | None = None) -> Ratings:
+def _all_ratings(training: Training, settings: TrustWMFSettings, only: Flags | None = None) -> Ratings:
     if not (settings.strength and (settings.trustWeight or settings.neighbourWeight)):
         return training.ratings
     merged = pseudo.with_pseudo(training.by_user, pseudo_ratings(training, settings, only)).store(now=False)

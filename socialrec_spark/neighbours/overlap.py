@@ -18,7 +18,10 @@ def strongest(mine: Matrix, theirs: Matrix, limit: int, settings: PairSettings, 
 def co_pickers(
     rows: Matrix, flipped: Matrix, row_counts: Table, limit: int, settings: PairSettings, search: str
 ) -> Matrix:
-    """Cosine neighbours on who picked what, whatever the ratings. Popular columns count less."""
+    """Cosine neighbours on who picked what, whatever the ratings. Popular columns count less.
+
+    `flipped` is the whole matrix, while `rows` may leave out those whose neighbours are not wanted.
+    """
     mine = rows.map(lambda block: block.holding(value=block.of_rows(block.counts) ** -0.5))
     theirs = flipped.map(
         lambda block, counts: block.holding(

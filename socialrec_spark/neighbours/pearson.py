@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 from pyspark.sql import DataFrame
 
+from socialrec_spark.blocks.demand import Flags
 from socialrec_spark.blocks.frames import to_frame
 from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
 from socialrec_spark.blocks.space import Space
@@ -85,10 +86,10 @@ def centred(ratings: Matrix) -> Matrix:
     return ratings.map(lambda block: block.holding(deviation=deviations(block.indptr, block["rating"])))
 
 
-def find_neighbours(ratings: Matrix, settings: NeighbourSettings, only: Blocks[np.ndarray] | None = None) -> Matrix:
+def find_neighbours(ratings: Matrix, settings: NeighbourSettings, only: Flags | None = None) -> Matrix:
     """Users by users, holding `similarity` and `overlap`. `only` flags the users whose neighbours are wanted."""
     raters = sampled_raters(centred(ratings).transpose(), "deviation", settings, "pearson")
-    asking = ratings.rows_of(only) if only else ratings
+    asking = ratings.rows_of(only)
     limits = settings.neighbours, settings.minOverlap, settings.minSimilarity
 
     def search(block: Block, theirs: Fetched) -> Columns:

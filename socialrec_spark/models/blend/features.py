@@ -84,7 +84,12 @@ def _from_people(
         mutual = trustees.map(lambda block, back: block.keep(back.has(block)), trusters.blocks)
         links |= {
             f"{TRUST}{name}": edges
-            for name, edges in (("out", trustees), ("in", trusters), ("mutual", mutual), ("two_hop", network.two_hops))
+            for name, edges in (
+                ("out", trustees),
+                ("in", trusters),
+                ("mutual", mutual),
+                ("two_hop", network.two_hops()),
+            )
         }
         parts.append(
             pairs.blocks.map(

@@ -67,7 +67,8 @@ def learn_ranker(training: Training, settings: Any) -> tuple[np.ndarray, float]:
             "hit": hits[entries],
         }
 
-    wanted, picks = held_out.blocks.map(learners, rest.user_counts).store(), _picks(rest, settings)
+    wanted = rest.once("learners", lambda: held_out.blocks.map(learners, rest.user_counts).store())
+    picks = _picks(rest, settings)
     with stage("List weights"):
         found = candidates(rest, settings, picks, wanted, offered(rest))
         parts = found.blocks.map(labelled, held_out.blocks, rest.user_counts, degrees(rest, settings)).collect()

@@ -6,7 +6,7 @@ from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix, conca
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.graph.network import Network
-from socialrec_spark.kernels.pooling import pool
+from socialrec_spark.kernels.pooling import best_supported, pool
 from socialrec_spark.kernels.scoring import dots
 from socialrec_spark.kernels.social import weighted_sums
 from socialrec_spark.kernels.sparse import owners, row_sums
@@ -80,7 +80,8 @@ def candidates(
     seeds = Matrix.pack(found[0].map(lambda *parts: concatenate([*parts]), found[1]), training.by_user.shape)
 
     rated = training.by_user.rows_of(wanted)
-    similar = rated.fetch_rows(training.similar_items(settings).blocks.map(lambda block: block.rows(block["weight"])))
+    alike_items = training.similar_items(settings, rated.filled_columns())
+    similar = rated.fetch_rows(alike_items.blocks.map(lambda block: block.rows(block["weight"])))
     damped = training.by_user.map(
         lambda block: block.holding(pick=(block.of_rows(block.counts + 10) ** -0.25).astype(np.float32))
     )
@@ -88,16 +89,9 @@ def candidates(
 
     def gather(seed: Block, mine: Block, alike: Fetched, theirs: Borrowed) -> Columns:
         picked, neighbours, seen = alike.links(), alike.rows, mine.rows()
-        so_far = pool(
-            mine.ids,
-            picked,
-            neighbours,
-            by_items,
-            wanted=seed.keep(~seed.repeats()).rows(),
-            excluded=seen,
-            by_total=np.ones(1),
-        )
-        pooled = theirs.pool(by_people, wanted=so_far.rows(), excluded=seen, by_total=_CANDIDATE_WEIGHTS)
+        first = seed.keep(~seed.repeats()).rows()
+        so_far = best_supported(mine.ids, picked, neighbours, by_items, picked.values, wanted=first, excluded=seen)
+        pooled = theirs.pool(by_people, wanted=so_far, excluded=seen, by_total=_CANDIDATE_WEIGHTS)
         return {
             "row": mine.ids[owners(pooled.indptr)],
             "column": pooled.items,
@@ -139,20 +133,20 @@ def degrees(training: Training, settings: ListSettings) -> Blocks[np.ndarray]:
 
 def _links(training: Training, settings: ListSettings, wanted: Blocks[np.ndarray]) -> list[Matrix | None]:
     """Similar users, trustees, trusters and those two hops away. Each kind's weights have unit length per user."""
-    links: list[Matrix | None] = [training.similar_users(settings, settings.listNeighbours), None, None, None]
+    links: list[Matrix | None] = [training.similar_users(settings, settings.listNeighbours, wanted), None, None, None]
     if (network := training.network) and settings.listTrust:
         links[1:3] = [
             edges.map(
                 lambda block, degree: block.holding(weight=(degree[block.indices, 0] + 1) ** -0.25),
                 network.degrees.at(edges),
             )
-            for edges in (network.trustees, network.trusters)
+            for edges in (network.trustees.rows_of(wanted), network.trusters.rows_of(wanted))
         ]
-        links[3] = network.two_hops
+        links[3] = network.two_hops(wanted)
 
     def unit(block: Block) -> Block:
         return block.holding(
             weight=block["weight"] / np.sqrt(block.of_rows(row_sums(block.indptr, block["weight"].astype(float) ** 2)))
         )
 
-    return [matrix and matrix.rows_of(wanted).map(unit) for matrix in links]
+    return [matrix and matrix.map(unit) for matrix in links]
