@@ -91,16 +91,19 @@ def calls(bench: Bench) -> None:
     shown("pearson_neighbours", lambda: consume(socialrec.pearson_neighbours(train)))
     for stage in (socialrec.trust_group_ratings, socialrec.pseudo_ratings):
         shown(stage.__name__, lambda stage=stage: consume(stage(train, trust)))
-    estimators = [socialrec.WeightedALS(), *(kind().setTrust(trust) for kind in (socialrec.InfluenceMF, socialrec.KGR))]
-    for estimator in estimators:
+    kinds = socialrec.InfluenceMF, socialrec.KGR, Blend
+    for estimator in [socialrec.WeightedALS(), *(kind().setTrust(trust) for kind in kinds)]:
         model = shown(f"{type(estimator).__name__}.fit", partial(estimator.fit, train))
         shown("  transform", lambda model=model: consume(model.transform(test)))
         lists = getattr(model, "recommendForAllGroups", model.recommendForAllUsers)
-        shown(f"  {lists.__name__}", lambda lists=lists: consume(lists(10)))
+        if not isinstance(estimator, Blend):  # whose lists are made as InfluenceMF's are
+            shown(f"  {lists.__name__}", lambda lists=lists: consume(lists(10)))
         shown("  save", partial(model.write().overwrite().save, saved))
         shown("  load and transform", lambda model=model: consume(model.load(saved).transform(test)))
     if (bench.folder / "trust_wmf").exists():  # left by every_job
         run = shown("open_run", partial(socialrec.open_run, spark, bench.folder / "trust_wmf"))
         shown("  explain", partial(run.explain, train.first().user))
+        model, few = shown("  model", lambda: run.model), test.select("user").limit(100)
+        shown("  recommendForUserSubset", lambda: consume(model.recommendForUserSubset(few, 10)))
         shown("  charts", run.charts)
         shown("  compare", partial(run.compare, run))

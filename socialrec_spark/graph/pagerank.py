@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graphframes import GraphFrame
-from graphframes.lib import Pregel
 from pydantic import Field
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -57,6 +55,8 @@ def fits_graphx(spark: SparkSession, vertices: int, edges: int) -> bool:
 
 
 def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
+    from graphframes import GraphFrame  # over a second to import, which every Python worker would pay
+
     graph = GraphFrame(vertices, edges.select("src", "dst"))
     ranked = graph.pageRank(resetProbability=1 - settings.damping, maxIter=settings.pagerankRounds)
     ranked.unpersist()  # it marks its edges for caching too, which we never read
@@ -65,6 +65,9 @@ def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings
 
 def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
     """What dangling vertices hold is dropped. Scaling to 1 at the end is the same as spreading it evenly."""
+    from graphframes import GraphFrame
+    from graphframes.lib import Pregel
+
     given = edges.groupBy("src").agg(F.sum("strength").alias("given"))
     shares = edges.join(given, "src", "inner").select("src", "dst", (F.col("strength") / F.col("given")).alias("share"))
     received = settings.damping * F.coalesce(Pregel.msg(), F.lit(0.0))
