@@ -30,6 +30,14 @@ def test_notebooks_are_committed_without_outputs_and_run(tmp_path, monkeypatch):
     assert sum("Trust helped" in data.get("text/html", "") for data in shown) == 2
 
 
+@pytest.mark.parametrize(("configured", "gigabytes"), [("", 4), ("spark.driver.memory 2g", 2)])
+def test_a_session_that_we_start_has_room_unless_spark_is_configured(tmp_path, configured, gigabytes):
+    (tmp_path / "spark-defaults.conf").write_text(configured)
+    code = "import socialrec_spark as s; print(s.start_session()._jvm.Runtime.getRuntime().maxMemory())"
+    command = ["env", "-u", "SPARK_DRIVER_MEMORY", f"SPARK_CONF_DIR={tmp_path}", sys.executable, "-c", code]
+    assert int(subprocess.check_output(command, cwd=tmp_path)) / 2**30 == pytest.approx(gigabytes, rel=0.15)
+
+
 def test_files_are_read_as_a_job_reads_them(spark):
     ratings, trust = read_inputs(spark, INPUTS / "same-excel.csv", INPUTS / "same-trust-noise.csv")
     assert (ratings.count(), trust.count()) == (26, 6)

@@ -15,6 +15,7 @@ from socialrec_spark.graph.jars import ensure_graphframes
 from socialrec_spark.storage import Location
 
 _PARTITIONS = "spark.sql.shuffle.partitions"
+_DRIVER_MEMORY = "4g"
 _BYTES_PER_PARTITION = 16 << 20  # of input files, which are often compressed
 
 
@@ -23,6 +24,7 @@ def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSe
         return active
     if "PYSPARK_GATEWAY_PORT" not in os.environ:  # not under spark-submit, so Spark would take us for its shell
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        os.environ.setdefault("SPARK_DRIVER_MEMORY", _DRIVER_MEMORY)  # which any `spark.driver.memory` beats
         settings = {"spark.ui.showConsoleProgress": "false", **(settings or {})}
     conf = SparkConf(loadDefaults=False).setAll(list((settings or {}).items()))
     SparkContext._ensure_initialized(conf=conf)  # starts the JVM, through which spark-submit's options can be read
@@ -74,10 +76,13 @@ def checkpoints_in(spark: SparkSession, folder: Location) -> Iterator[None]:
             getattr(context, "checkpointDir_$eq")(before)
 
 
-def start_session(memory: str = "4g", settings: Mapping[str, str] | None = None) -> SparkSession:
-    """A quiet session with GraphFrames ready, for a notebook. If one is running, GraphFrames is added to that."""
+def start_session(memory: str | None = None, settings: Mapping[str, str] | None = None) -> SparkSession:
+    """A quiet session with GraphFrames ready, for a notebook. If one is running, GraphFrames is added to that.
+
+    The driver gets `memory`, or else what Spark's configuration says, or else 4 GB.
+    """
     fresh = SparkSession.getActiveSession() is None
-    spark = job_session("notebook", {"spark.driver.memory": memory, **(settings or {})})
+    spark = job_session("notebook", ({"spark.driver.memory": memory} if memory else {}) | dict(settings or {}))
     if isinstance(spark, SparkSession):  # not over Spark Connect
         if fresh and is_local(spark) and not _is_set(spark, _PARTITIONS):
             spark.conf.set(_PARTITIONS, 4 * spark.sparkContext.defaultParallelism)
