@@ -9,7 +9,7 @@ from nbclient import NotebookClient
 from servers import connect_server
 from support import ROOT
 
-from socialrec_spark import new_run, read_inputs
+from socialrec_spark import InputError, new_run, read_inputs
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 INPUTS = ROOT / "tests" / "data" / "inputs"
@@ -41,6 +41,17 @@ def test_a_session_that_we_start_has_room_unless_spark_is_configured(tmp_path, c
 def test_files_are_read_as_a_job_reads_them(spark):
     ratings, trust = read_inputs(spark, INPUTS / "same-excel.csv", INPUTS / "same-trust-noise.csv")
     assert (ratings.count(), trust.count()) == (26, 6)
+
+
+def test_a_run_is_replaced_only_when_that_is_asked(spark, tmp_path):
+    def run(model, **flags):
+        settings = {"models": model, "report": False}
+        return new_run(spark, "compare", tmp_path / "run", settings, ratings=INPUTS / "ratings.csv", **flags)
+
+    run("mean")
+    with pytest.raises(InputError, match="overwrite"):
+        run("biases")
+    assert list(run("biases", overwrite=True).results.index) == ["biases"]
 
 
 OVER_CONNECT = """

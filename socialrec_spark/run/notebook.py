@@ -37,9 +37,18 @@ def read_inputs(
 
 
 def new_run(
-    spark: SparkSession, job: str, output: str, settings: Mapping[str, Any] | None = None, **inputs: str | None
+    spark: SparkSession,
+    job: str,
+    output: str,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
+    **inputs: str | None,
 ) -> RunView:
-    """Run a job such as "trust-wmf" in this session, and open its result. `inputs` are named as its options are."""
+    """Run a job such as "trust-wmf" in this session, and open its result. `inputs` are named as its options are.
+
+    `overwrite` replaces a finished run that had other inputs or settings.
+    """
     require_classic(spark)
     if job not in JOBS:
         raise InputError(f"There is no job {job!r}. Choose from {', '.join(JOBS)}.")
@@ -47,7 +56,7 @@ def new_run(
     if kind.needs_model and model is None:
         raise InputError(f"{job} needs a model.")
     refuse_unknown(inputs, kind.inputs)
-    execute(request_for(job, _sources(**inputs), dict(settings or {}), str(output), model=model))
+    execute(request_for(job, _sources(**inputs), dict(settings or {}), str(output), model=model, overwrite=overwrite))
     return open_run(spark, output)
 
 
