@@ -63,6 +63,9 @@ def test_save_and_load(model, predicted, sample, tmp_path):
     assert {path.suffix for path in tmp_path.rglob("*.*")} <= {".parquet", ".json", ".crc", ".txt"}
     loaded = type(model).load(str(tmp_path / "model"))
     assert loaded.settings == model.settings
+    few = "user % 20 == 7"  # first, while nothing has been worked out for everyone
+    expected = predicted.query(few).reset_index(drop=True)
+    pd.testing.assert_frame_equal(predictions(loaded, sample.test_frame.where(few)), expected, atol=1e-6)
     pd.testing.assert_frame_equal(predictions(loaded, sample.test_frame), predicted, atol=1e-6)
 
 

@@ -9,7 +9,7 @@ from socialrec_spark.blocks.spread import Blocks
 
 Flags = Blocks[np.ndarray]
 
-_FEW = 0.25  # of all rows; past it the whole costs little more, and then serves every later request
+_FEW = 0.5  # of all rows; past it the whole costs little more, and then serves every later request
 
 
 class OnDemand:

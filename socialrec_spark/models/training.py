@@ -27,7 +27,7 @@ COLD_BELOW = 5  # training ratings of a user or an item
 _MOST_HELD_OUT = 2_000_000
 _LEAST_HELD_OUT = 50  # fewer rows would choose by chance
 _SIMILAR_ITEMS = 30
-_SIMILAR_STAGE = "Similar users and items"
+SIMILAR_STAGE = "Similar users and items"
 _SLICE_STREAM = 0x51CE
 
 
@@ -128,7 +128,7 @@ class Training:
 
     def neighbours(self, settings: NeighbourSettings, only: Flags | None = None) -> Matrix:
         key = "neighbours", NeighbourSettings.within(settings)
-        return self._rows(key, "Pearson neighbours", partial(find_neighbours, self.by_user, settings), only)
+        return self.on_demand(key, "Pearson neighbours", partial(find_neighbours, self.by_user, settings), only)
 
     def similar_users(self, settings: PairSettings, limit: int, only: Flags | None = None) -> Matrix:
         """Those who picked the same items."""
@@ -137,7 +137,7 @@ class Training:
             counts = row_counts(self.by_user)
             return co_pickers(self.by_user.rows_of(asked), self.ratings.by_item, counts, limit, settings, "user")
 
-        return self._rows(("similar users", limit, PairSettings.within(settings)), _SIMILAR_STAGE, compute, only)
+        return self.on_demand(("similar users", limit, PairSettings.within(settings)), SIMILAR_STAGE, compute, only)
 
     def similar_items(self, settings: PairSettings, only: Flags | None = None) -> Matrix:
         """Those that the same users picked."""
@@ -146,9 +146,13 @@ class Training:
             items = self.ratings.by_item.rows_of(asked)
             return co_pickers(items, self.by_user, self.item_counts, _SIMILAR_ITEMS, settings, "item")
 
-        return self._rows(("similar items", PairSettings.within(settings)), _SIMILAR_STAGE, compute, only)
+        return self.on_demand(("similar items", PairSettings.within(settings)), SIMILAR_STAGE, compute, only)
 
-    def _rows(self, key: Hashable, title: str, compute: Callable[[Flags | None], Matrix], only: Flags | None) -> Matrix:
+    def on_demand(
+        self, key: Hashable, title: str, compute: Callable[[Flags | None], Matrix], only: Flags | None
+    ) -> Matrix:
+        """As `once`, for a stage that can be computed for some rows alone."""
+
         def staged(asked: Flags | None) -> Matrix:
             with stage(title):
                 return compute(asked).store(sweep=True)

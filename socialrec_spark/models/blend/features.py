@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from socialrec_spark.blocks.demand import Flags
 from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
@@ -15,7 +16,7 @@ from socialrec_spark.models.blend.levels import Levels
 from socialrec_spark.models.blend.profiles import BASICS, SMOOTHING, Profiles
 from socialrec_spark.models.blend.settings import BlendSettings
 from socialrec_spark.models.parts import storable
-from socialrec_spark.models.training import Training
+from socialrec_spark.models.training import SIMILAR_STAGE, Training
 from socialrec_spark.neighbours.borrowing import Borrowed, borrow
 from socialrec_spark.neighbours.overlap import strongest
 from socialrec_spark.solvers.factors import Factors
@@ -37,6 +38,7 @@ def features(
 ) -> Blocks[Columns]:
     """A float32 column per feature, in standard units, for each pair."""
     profiles = training.once(("profiles", base), lambda: Profiles.of(training, base.biases, levels))
+    users, items = training.once(("asked", pairs), lambda: _asked(pairs))  # the twin asks about the same pairs
 
     def with_factors(block: Block, found: Columns, *vectors: np.ndarray) -> Columns:
         return found | {
@@ -47,38 +49,42 @@ def features(
     vectors = [side for model in (base.tight, base.loose) for side in (model.users.own, model.items.at(pairs))]
     return pairs.blocks.map(with_factors, profiles.at(pairs), *vectors).map(
         lambda *found: {name: values.astype(np.float32) for part in found for name, values in part.items()},
-        *_from_people(training, settings, profiles.by_user, profiles.traits[0], pairs),
-        _from_items(training, settings, profiles.by_user, profiles.by_item, pairs),
+        *_from_people(training, settings, profiles.by_user, profiles.traits[0], pairs, users),
+        _from_items(training, settings, profiles.by_user, profiles.by_item, pairs, items),
     )
 
 
-def _agreeing(training: Training, settings: BlendSettings, side: str, rows: Matrix) -> Matrix:
+def _asked(pairs: Matrix) -> tuple[Flags, Flags]:
+    return pairs.blocks.map(lambda block: block.counts > 0).store(now=False), pairs.filled_columns()
+
+
+def _agreeing(training: Training, settings: BlendSettings, side: str, rows: Matrix, only: Flags) -> Matrix:
     """Neighbours by the cosine of whole residual vectors, which unlike Pearson's grows with the overlap."""
 
     def unit(block: Block) -> Block:
         lengths = np.sqrt(row_sums(block.indptr, block["residual"] ** 2) + SMOOTHING)
         return block.holding(value=block["residual"] / block.of_rows(lengths))
 
-    def compute() -> Matrix:
-        return strongest(rows.map(unit), rows.map(unit).transpose(), _AGREEING, settings, side).store(sweep=True)
+    def compute(asked: Flags | None) -> Matrix:
+        return strongest(rows.rows_of(asked).map(unit), rows.map(unit).transpose(), _AGREEING, settings, side)
 
-    return training.once((f"agreeing {side}", rows), compute)
+    return training.on_demand((f"agreeing {side}", rows), SIMILAR_STAGE, compute, only)
 
 
 def _from_people(
-    training: Training, settings: BlendSettings, by_user: Matrix, users: Table, pairs: Matrix
+    training: Training, settings: BlendSettings, by_user: Matrix, users: Table, pairs: Matrix, asked: Flags
 ) -> list[Blocks[Columns]]:
     links = {
-        "pearson": training.neighbours(settings).map(lambda block: block.holding(weight=block["similarity"])),
-        "co_pickers": training.similar_users(settings, settings.listNeighbours),
-        "agreeing": _agreeing(training, settings, "user", by_user).map(
+        "pearson": training.neighbours(settings, asked).map(lambda block: block.holding(weight=block["similarity"])),
+        "co_pickers": training.similar_users(settings, settings.listNeighbours, asked),
+        "agreeing": _agreeing(training, settings, "user", by_user, asked).map(
             lambda block: block.holding(weight=block["weight"] ** 2)
         ),
     }
     parts = []
     if (network := training.network) and settings.blendTrust:
         trustees, trusters = (
-            edges.map(lambda block: block.holding(weight=np.ones(len(block.indices))))
+            edges.rows_of(asked).map(lambda block: block.holding(weight=np.ones(len(block.indices))))
             for edges in (network.trustees, network.trusters)
         )
         mutual = trustees.map(lambda block, back: block.keep(back.has(block)), trusters.blocks)
@@ -88,7 +94,7 @@ def _from_people(
                 ("out", trustees),
                 ("in", trusters),
                 ("mutual", mutual),
-                ("two_hop", network.two_hops()),
+                ("two_hop", network.two_hops(asked)),
             )
         }
         parts.append(
@@ -118,16 +124,18 @@ def _from_people(
 
         return pairs.blocks.map(summarise, edges.blocks, users.at(edges))
 
-    asked = pairs.blocks.map(lambda block: block.counts > 0)
-    borrowed = borrow([edges.rows_of(asked) for edges in links.values()], by_user, "residual", settings)
+    borrowed = borrow(list(links.values()), by_user, "residual", settings)
     return [*parts, pairs.blocks.map(on_item, borrowed), *(around(name, links[name]) for name in names[1:])]
 
 
 def _from_items(
-    training: Training, settings: BlendSettings, by_user: Matrix, by_item: Matrix, pairs: Matrix
+    training: Training, settings: BlendSettings, by_user: Matrix, by_item: Matrix, pairs: Matrix, asked: Flags
 ) -> Blocks[Columns]:
     """The user's own residuals on items like this one."""
-    kinds = {"co_picked": training.similar_items(settings), "agreed": _agreeing(training, settings, "item", by_item)}
+    kinds = {
+        "co_picked": training.similar_items(settings, asked),
+        "agreed": _agreeing(training, settings, "item", by_item, asked),
+    }
     names = list(kinds)
 
     def on_similar(block: Block, mine: Block, *similar: Fetched) -> Columns:
