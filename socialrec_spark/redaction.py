@@ -16,7 +16,7 @@ _NAME = (
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
 # Connectors name their options freely, so among those a wider net is cast.
 _SECRET_OPTION = re.compile(rf"{_NAME}|passw|pwd|token|key|credential|auth|jaas|ur[il]|connection", re.IGNORECASE)
-_NAMES_A_COLUMN = re.compile(r"(?:partition|primary|sort|row|record)[._-]?key|key[._-]?(?:column|field|space)", re.I)
+_NAMES_A_COLUMN = re.compile(r"(?:partition|sort|row|record)[._-]?key|key[._-]?(?:column|field|space)", re.I)
 _QUOTED = r"""(?P<quote>["'])(?P<secret>(?:\\.|(?!(?P=quote)).)+)(?P=quote)"""
 _SHAPES = [
     re.compile(shape, re.IGNORECASE)
@@ -54,11 +54,17 @@ def remember_secrets(settings: Mapping[str, Any]) -> None:
 
 def secret_options(options: Mapping[str, Any]) -> dict[str, str]:
     """The reader options that may hold credentials."""
-    return {key: str(value) for key, value in options.items() if _SECRET_OPTION.search(_NAMES_A_COLUMN.sub("", key))}
+    return {key: str(value) for key, value in options.items() if _SECRET_OPTION.search(key)}
 
 
 def remember_options(options: Mapping[str, Any]) -> None:
-    remember_secrets({"options": options, "secret": list(secret_options(options).values())})
+    """A short value that names a column is left out, or a word such as `user` would be hidden everywhere."""
+    secrets = [
+        value
+        for key, value in secret_options(options).items()
+        if len(value) >= _SHORTEST_UNMISTAKABLE or _SECRET_OPTION.search(_NAMES_A_COLUMN.sub("", key))
+    ]
+    remember_secrets({"options": options, "secret": secrets})
 
 
 def _spellings(secret: str) -> set[str]:

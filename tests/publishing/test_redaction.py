@@ -88,4 +88,11 @@ def test_logs_hide_secrets_in_messages_and_tracebacks(capsys, monkeypatch, forma
 def test_reader_options_are_hidden_from_the_moment_that_they_are_read():
     settings = InputSettings(ratingsOptions={"password": "x1", "partitionKey": "user", "authKey": "tiger"})
     assert redact("user x1 sent tiger") == "user x1 sent ***"
-    assert settings.redact("x1 refused for user") == "*** refused for user"  # too short to hide everywhere
+    assert settings.redact("x1 refused for user") == "*** refused for ***"  # hidden in reader errors alone
+
+
+@pytest.mark.parametrize(("key", "secret"), [("primaryKey", "tiger"), ("rowKey", "0123456789")])
+def test_options_named_like_columns_may_still_hold_secrets(key, secret):
+    settings = InputSettings(ratingsOptions={key: secret})
+    assert redact(f"sent {secret}") == "sent ***"
+    assert settings.model_dump(mode="json")["ratingsOptions"] == {key: "***"}
