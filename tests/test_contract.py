@@ -1,15 +1,12 @@
 """What every recommendation method promises."""
 
-import json
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
 from pyspark.sql import functions as F
-from support import ROOT, options, predictions, read, rmse
+from support import options, predictions, read, rmse
 
-from socialrec_spark import InputError, TrustWMFModel
+from socialrec_spark import InputError
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.run.cli import main
 
@@ -86,17 +83,3 @@ def test_the_job_learns_nothing_from_test_rows(estimator, predicted, sample, tmp
     arguments = options(**inputs, output=tmp_path / "run", top=0)
     assert main([estimator.name.replace("_", "-"), *arguments, "--set", *settings]) == 0
     np.testing.assert_allclose(read(tmp_path / "run", "predictions").prediction[:-1], predicted.prediction, atol=1e-6)
-
-
-def test_a_model_of_format_1_always_loads(spark, tmp_path):
-    saved = ROOT / "tests" / "models" / "format_1"
-    expected = pd.read_csv(saved.with_suffix(".csv"), dtype={"user": str})
-    model = TrustWMFModel.load(str(saved))
-    found = predictions(model, spark.createDataFrame(expected[["user", "item"]]))
-    pd.testing.assert_frame_equal(found, expected, atol=1e-6)
-    assert model.recommend(1).count() > 0
-
-    newer = shutil.copytree(saved, tmp_path / "newer")
-    (newer / "model.json").write_text(json.dumps({"format": 99}))
-    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
-        TrustWMFModel.load(str(newer))

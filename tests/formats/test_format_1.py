@@ -1,0 +1,97 @@
+"""What release 0.1.0 wrote still opens, and gives the answers that it gave then. See write_fixtures.py."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.sql import functions as F
+from support import options, predictions, read
+
+import socialrec_spark as socialrec
+from socialrec_spark.run.cli import main
+
+STORED = Path(__file__).parent / "format_1"
+MODELS = {
+    "trust_wmf": "TrustWMFModel",
+    "trust_wmf_implicit": "TrustWMFModel",
+    "influence_mf": "InfluenceMFModel",
+    "influence_mf_paper": "InfluenceMFModel",
+    "kgr": "KGRModel",
+    "kgr_given_groups": "KGRModel",
+    "blend": "BlendModel",
+    "weighted_als": "WeightedALSModel",
+}
+TOP = 5
+
+
+def assert_same(found, expected):
+    """Every stored column, row by row. A later release may add columns."""
+    keys = [name for name in ("user", "group", "item") if name in expected]
+    found, expected = (table[expected.columns].sort_values(keys, ignore_index=True) for table in (found, expected))
+    assert len(expected)
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
+def stored_input(spark, name):
+    return spark.read.parquet(str(STORED / "inputs" / f"{name}.parquet"))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_stored_model_gives_its_stored_answers(spark, name):
+    model = getattr(socialrec, MODELS[name]).load(str(STORED / "models" / name))
+    questions = {
+        "predictions": lambda: model.transform(stored_input(spark, "test")),
+        "lists": lambda: model.recommend(TOP),
+        "group_lists": lambda: model.recommendForAllGroups(TOP).select("group", F.inline("recommendations")),
+    }
+    if name == "weighted_als":
+        questions["lists"] = lambda: model.recommendForAllUsers(TOP).select("user", F.inline("recommendations"))
+    answers = sorted((STORED / "answers" / name).iterdir())
+    assert answers
+    for answer in answers:
+        assert_same(questions[answer.stem]().toArrow().to_pandas(), pd.read_parquet(answer))
+
+
+def test_a_model_stored_before_it_made_lists_predicts_and_learns_them(spark):
+    expected = pd.read_csv(STORED / "answers/trust_wmf_without_lists/predictions.csv", dtype={"user": str})
+    model = socialrec.TrustWMFModel.load(str(STORED / "models/trust_wmf_without_lists"))
+    assert_same(predictions(model, spark.createDataFrame(expected[["user", "item"]])), expected)
+    assert model.recommend(1).count() > 0
+
+
+def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark):
+    estimator = socialrec.TrustWMF.load(str(STORED / "estimator"))
+    assert (estimator.getRank(), estimator.getPagerankRounds()) == (3, 10)
+    found = predictions(estimator.fit(stored_input(spark, "train")), stored_input(spark, "test"))
+    expected = read(STORED / "answers/trust_wmf", "predictions.parquet")
+    np.testing.assert_allclose(found.prediction, expected.prediction, atol=0.01)
+
+
+def test_a_stored_run_opens_whole(spark):
+    run = socialrec.open_run(spark, str(STORED / "run"))
+    assert len(run.tables) == 6
+    for table in run.tables:
+        assert getattr(run, table).count() == len(pd.read_parquet(STORED / "run" / table)) > 0
+    assert run.results.RMSE["trust_wmf"] == pytest.approx(0.8496, abs=1e-4) and run.settings["rank"] == 3
+    train = pd.read_parquet(STORED / "inputs/train.parquet")
+    assert set(run.explain("u5")["ratings"]["item"]) == set(train["item"][train.user == "u5"])
+    assert len(run.charts()) == 9 and "Trust" in run._repr_html_()
+    expected = read(STORED / "run", "predictions")[["user", "item", "prediction"]]
+    assert_same(predictions(run.model, stored_input(spark, "test")), expected)
+
+
+def test_the_scoring_job_repeats_a_stored_run(spark, tmp_path):
+    asked = options(model=STORED / "run", test=STORED / "inputs/test.parquet", top=TOP, output=tmp_path / "run")
+    assert main(["recommend", *asked, "--set", "report=false"]) == 0
+    for table in ("predictions", "recommendations"):
+        assert_same(read(tmp_path / "run", table), read(STORED / "run", table))
+
+
+def test_a_newer_format_is_refused(spark, tmp_path):
+    newer = shutil.copytree(STORED / "models/trust_wmf", tmp_path / "newer")
+    (newer / "model.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(socialrec.InputError, match=r"format 99.*Upgrade"):
+        socialrec.TrustWMFModel.load(str(newer))

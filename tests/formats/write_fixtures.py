@@ -1,0 +1,79 @@
+"""Store models and a run, with the answers that they give: python tests/formats/write_fixtures.py FOLDER
+
+Run it once for each new format, with the release that writes that format. Stored fixtures are never written again.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from pyspark.sql import functions as F
+
+from socialrec_spark import KGR, Blend, InfluenceMF, Sample, TrustWMF, WeightedALS, new_run, start_session
+
+QUICK = {"pagerankRounds": 10, "listRank": 8, "blocks": 2, "maxIter": 5}
+TOP = 5
+
+
+def write_table(frame, path):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(frame.toArrow(), path)
+
+
+def write_inputs(spark):
+    """Users are text and items are numbers. Some test rows have a user or an item that training lacks."""
+    ratings, trust = Sample(users=90, items=60, ratings=1_500, edges=500, seed=3).tables(spark)
+    held_out = (F.pmod(F.xxhash64("user", "item"), 5) == 0) | (F.col("user") % 30 == 1) | (F.col("item") == 7)
+    columns = "concat('u', user) AS user", "item", "rating"
+    tables = {
+        "train": ratings.where(~held_out).selectExpr(*columns),
+        "test": ratings.where(held_out).selectExpr(*columns),
+        "trust": trust.selectExpr("concat('u', truster) AS truster", "concat('u', trustee) AS trustee"),
+        "groups": spark.range(90).selectExpr("concat('g', id % 20) AS group", "concat('u', id) AS user"),
+    }
+    for name, table in tables.items():
+        write_table(table, f"inputs/{name}.parquet")
+    return [spark.read.parquet(f"inputs/{name}.parquet") for name in tables]
+
+
+def write_models(train, test, trust, groups):
+    estimators = {
+        "trust_wmf": TrustWMF(rank=3, **QUICK).setTrust(trust),
+        "trust_wmf_implicit": TrustWMF(feedback="implicit", **QUICK).setTrust(trust),
+        "influence_mf": InfluenceMF(rank=3, **QUICK).setTrust(trust),
+        "influence_mf_paper": InfluenceMF(rank=3, form="paper", **QUICK).setTrust(trust),
+        "kgr": KGR(**QUICK).setTrust(trust),
+        "kgr_given_groups": KGR(**QUICK).setGroups(groups),
+        "blend": Blend(rank=3, innerFolds=3, maxTrees=12, learningRate=0.3, **QUICK).setTrust(trust),
+        "weighted_als": WeightedALS(rank=3, blocks=2),
+    }
+    estimators["trust_wmf"].save("estimator")
+    for name, estimator in estimators.items():
+        model, answers = estimator.fit(train), {}
+        if name != "trust_wmf_implicit":
+            answers["predictions"] = model.transform(test)
+        if name == "weighted_als":
+            answers["lists"] = model.recommendForAllUsers(TOP).select("user", F.inline("recommendations"))
+        else:
+            answers["lists"] = model.recommend(TOP)
+        if name.startswith("kgr"):
+            answers["group_lists"] = model.recommendForAllGroups(TOP).select("group", F.inline("recommendations"))
+        for kind, table in answers.items():
+            write_table(table, f"answers/{name}/{kind}.parquet")
+        model.save(f"models/{name}")
+
+
+def main(folder):
+    folder.mkdir()
+    os.chdir(folder)  # so that the run records only relative paths
+    spark = start_session()
+    write_models(*write_inputs(spark))
+    inputs = {"ratings": "inputs/train.parquet", "trust": "inputs/trust.parquet", "test": "inputs/test.parquet"}
+    new_run(spark, "trust-wmf", "run", QUICK | {"rank": 3, "top": TOP}, **inputs)
+    for checksum in list(Path().rglob(".*.crc")):
+        checksum.unlink()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
