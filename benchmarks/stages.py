@@ -100,7 +100,7 @@ def pagerank(bench: Bench) -> None:
         .cache()
     )
     vertices = edges.select(F.explode(F.array("src", "dst")).alias("id")).distinct().repartition(2).cache()
-    graph = nx.from_pandas_edgelist(edges.toPandas(), "src", "dst", create_using=nx.DiGraph)
+    graph = nx.from_pandas_edgelist(edges.toArrow().to_pandas(), "src", "dst", create_using=nx.DiGraph)
     truth = pd.Series(nx.pagerank(graph, tol=1e-13, max_iter=500))
     routes = {
         "fixed rounds": (lambda n: by_graphx(vertices, edges, InfluenceSettings(pagerankRounds=n)), [35, 40, 50]),
@@ -109,7 +109,9 @@ def pagerank(bench: Bench) -> None:
     }
     for name, (route, settings) in routes.items():
         for setting in settings:
-            seconds, found = timed(lambda route=route, setting=setting: route(setting).toDF("id", "rank").toPandas())
+            seconds, found = timed(
+                lambda route=route, setting=setting: route(setting).toDF("id", "rank").toArrow().to_pandas()
+            )
             ranks = found.set_index("id")["rank"]
             if (error := (ranks / ranks.sum() - truth).abs().sum()) <= 1e-4:
                 break

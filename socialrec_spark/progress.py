@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from pyspark import SparkContext
+from pyspark.sql import SparkSession
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,8 @@ def journal_notes() -> dict[str, Any]:
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    outer, context, started = _open.get(), SparkContext._active_spark_context, time.perf_counter()
+    outer, spark, started = _open.get(), SparkSession.getActiveSession(), time.perf_counter()
+    context = spark.sparkContext if isinstance(spark, SparkSession) else None
     log.info("%s%s", "  " * len(outer), name)
     token = _open.set((*outer, name))
     description = context and context.getLocalProperty("spark.job.description")

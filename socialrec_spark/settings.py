@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from socialrec_spark.errors import InputError
 
-SearchSpace = dict[str, tuple[float, float] | list[Any]]
+type SearchSpace = dict[str, tuple[float, float] | list[Any]]
 """For each setting a range, which is searched on a log scale unless it starts at 0, or a list of choices."""
 
 
@@ -36,7 +36,7 @@ class Settings(BaseModel):
         return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
 
     @classmethod
-    def within(cls, settings: "Settings") -> Self:
+    def within(cls, settings: Settings) -> Self:
         """This group's part of a wider one, which identifies a stage's result."""
         return cls.among(dict(settings))
 

@@ -51,7 +51,7 @@ def glob_escape(path: str) -> str:
 class Location:
     """A file or folder, reached through the JVM with the session's Hadoop settings. `str` gives its full URI."""
 
-    def __init__(self, spark: SparkSession, path: "str | os.PathLike[str] | Location") -> None:
+    def __init__(self, spark: SparkSession, path: str | os.PathLike[str] | Location) -> None:
         self._jvm = cast(Any, spark._jvm)
         self._gateway: Any = spark.sparkContext._gateway
         self._hadoop = self._jvm.org.apache.hadoop.fs
@@ -82,7 +82,7 @@ class Location:
     def __hash__(self) -> int:
         return hash(self._uri)
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return self._at(f"{self._uri.removesuffix('/')}/{name}")
 
     @property
@@ -90,7 +90,7 @@ class Location:
         return self._uri.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         parent = self._path.getParent()
         return self._at(parent.toString()) if parent else self
 
@@ -107,7 +107,7 @@ class Location:
         with self._trying("look for"):
             return self._fs.isDirectory(self._path)
 
-    def children(self) -> list["Location"]:
+    def children(self) -> list[Location]:
         """What this folder holds, by name; nothing if it is absent."""
         return [self / name for name in self._statuses()]
 
@@ -164,7 +164,7 @@ class Location:
             else:
                 self._fs.delete(self._path, False)
 
-    def rename(self, target: "Location") -> None:
+    def rename(self, target: Location) -> None:
         """Move to `target`, whose folder must exist, replacing a file that is there."""
         with self._trying("move"):
             if self.scheme in _HDFS_SCHEMES:  # Only FileContext can replace a file in one step there.
@@ -178,11 +178,11 @@ class Location:
                 self._fs.delete(target._path, False)
             self._require(self._fs.rename(self._path, target._path), "move")
 
-    def copy(self, target: "Location") -> None:
+    def copy(self, target: Location) -> None:
         with self._trying("copy"):
             self._hadoop.FileUtil.copy(self._fs, self._path, target._fs, target._path, False, True, self._conf)
 
-    def overlaps(self, glob: "Location") -> bool:
+    def overlaps(self, glob: Location) -> bool:
         """Whether `glob` can match this path, something inside it or a folder around it."""
         return all(
             ours == theirs or self._matches(ours, theirs)
@@ -203,7 +203,7 @@ class Location:
     def _path(self) -> Any:
         return self._new_path(self._uri)
 
-    def _at(self, uri: str) -> "Location":
+    def _at(self, uri: str) -> Location:
         other = copy.copy(self)
         other._uri = uri
         return other

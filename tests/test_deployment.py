@@ -69,6 +69,7 @@ def test_routed_factors_on_separate_executors_give_the_same_model(on_cluster, ar
     asked = [*arguments, "broadcastMegabytes=0", "--top=0", f"--output={tmp_path / 'run'}"]
     log = finish(submit("trust_wmf", asked, [*on_cluster, *secret], cwd=tmp_path))
     assert_same(tmp_path / "run", undisturbed)
+    assert "pandas" not in log and "Warning:" not in log
     assert "open-sesame" not in log + (tmp_path / "run/run.json").read_text()
 
 
@@ -120,14 +121,13 @@ def test_a_driver_killed_at_twenty_moments_resumes(arguments, undisturbed, tmp_p
     assert {"influence", "scored-0"} <= resumed
 
 
-def installed(folder, *requirements):
+def installed(folder, python, *requirements):
     """A new environment's `socialrec` command, run outside the checkout."""
-    subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, folder / "env"], check=True)
+    subprocess.run([UV, "venv", "--quiet", "--python", python, folder / "env"], check=True)
     subprocess.run([UV, "pip", "install", "--quiet", "--python", folder / "env", *requirements], check=True, cwd=folder)
 
-    def socialrec(*arguments, **environment):
-        command = ["env", "-u", "PYSPARK_PYTHON", "-u", "SPARK_HOME", *(f"{k}={v}" for k, v in environment.items())]
-        command += [folder / "env/bin/socialrec", *arguments]
+    def socialrec(*arguments):
+        command = ["env", "-u", "PYSPARK_PYTHON", "-u", "SPARK_HOME", folder / "env/bin/socialrec", *arguments]
         return finish(
             subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         )
@@ -136,23 +136,16 @@ def installed(folder, *requirements):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_runs_a_preset(arguments, tmp_path, source):
+@pytest.mark.parametrize(("source", "version"), [("wheel", "3.15"), ("git", "3.14")])
+def test_an_installed_package_runs_a_preset(arguments, tmp_path, source, version):
     subprocess.run([UV, "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
-    socialrec = installed(tmp_path, next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}")
+    socialrec = installed(
+        tmp_path, version, next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
+    )
     socialrec("trust-wmf", *arguments, "report=true", "--config=trust_wmf_paper", "--output=run")
     found = read(tmp_path / "run", "predictions")
     assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["solver"] == "sgd"
     assert np.corrcoef(found.prediction, found.rating)[0, 1] > 0.3 and (tmp_path / "run/report.html").exists()
-
-
-@pytest.mark.slow
-def test_spark_3_5_in_ansi_mode_gives_the_same_result(arguments, undisturbed, tmp_path):
-    socialrec = installed(tmp_path, ROOT, "pyspark==3.5.*", "graphframes-py==0.11.0")
-    ansi = "--conf spark.sql.ansi.enabled=true pyspark-shell"
-    socialrec("trust-wmf", *arguments, "--output=run", PYSPARK_SUBMIT_ARGS=ansi)
-    assert json.loads((tmp_path / "run/run.json").read_text())["versions"]["spark"].startswith("3.5")
-    assert_same(tmp_path / "run", undisturbed)
 
 
 @pytest.mark.slow
@@ -193,3 +186,17 @@ def test_the_nightly_script_publishes_and_is_safe_to_repeat(sample, tmp_path):
     logs = [subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stdout for _ in range(2)]
     assert (tmp_path / "runs/LATEST").read_text().strip() == "monday"
     assert '"message": "Published"' in logs[0] and "already holds the result" in logs[1]
+
+
+def test_setup_names_a_java_that_is_missing_or_old(tmp_path):
+    def complaint():
+        done = subprocess.run(["env", f"JAVA_HOME={tmp_path}", ROOT / "scripts/setup"], capture_output=True, text=True)
+        assert done.returncode == 1
+        (line,) = done.stderr.splitlines()
+        return line
+
+    assert "does not run" in complaint()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/java").write_text("""#!/bin/sh\necho 'openjdk version "17.0.15" 2025-04-15' >&2\n""")
+    (tmp_path / "bin/java").chmod(0o755)
+    assert "Java 25 or later is needed" in complaint() and "is Java 17" in complaint()

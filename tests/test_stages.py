@@ -7,7 +7,6 @@ import pytest
 
 import socialrec_spark as socialrec
 from socialrec_spark.graph import pagerank
-from socialrec_spark.graph.jars import coordinates
 from socialrec_spark.progress import journal
 
 
@@ -63,11 +62,6 @@ def test_a_graph_that_outgrows_memory_takes_the_route_that_spills(spark, monkeyp
     trust = pd.DataFrame({"truster": [*"aabc"], "trustee": [*"bccd"], "strength": [9.0, 1, 2, 5]})
     found = socialrec.influence(spark.createDataFrame(trust), pagerankRounds=4).toPandas().set_index("user").pagerank
     assert found.sub(networkx_ranks(trust, [])).abs().sum() < 1e-5  # unweighted, whatever the strengths
-
-
-def test_coordinates_follow_the_spark_version():
-    assert "graphframes-spark3_2.12:" in coordinates("3.5.10")[0]
-    assert "graphframes-graphx-spark4_2.13:" in coordinates("4.1.4")[1]
 
 
 @pytest.mark.parametrize("mapped", [True, False])

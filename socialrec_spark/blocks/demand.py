@@ -7,7 +7,7 @@ import numpy as np
 from socialrec_spark.blocks.matrix import Matrix
 from socialrec_spark.blocks.spread import Blocks
 
-Flags = Blocks[np.ndarray]
+type Flags = Blocks[np.ndarray]
 
 _FEW = 0.5  # of all rows; past it the whole costs little more, and then serves every later request
 

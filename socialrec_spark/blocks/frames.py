@@ -13,6 +13,7 @@ from socialrec_spark.blocks.parking import park, unpark
 from socialrec_spark.blocks.spread import Blocks, Layout
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.blocks.worker import tune_worker
+from socialrec_spark.data.arrow import map_in_arrow
 
 _PARCEL_ROWS = 4_000_000
 _BATCH_BYTES = 4 << 20
@@ -45,7 +46,7 @@ def to_columns(frame: DataFrame, layout: Layout, width: int = 0) -> Blocks[Colum
         tune_worker()
         return parcel[0], parcel[1], unpark(pickle.loads(parcel[2]), last_use=True)
 
-    packed = frame.mapInArrow(parcels, "block int, piece binary").select("block", F.spark_partition_id(), "piece")
+    packed = map_in_arrow(frame, parcels, "block int, piece binary").select("block", F.spark_partition_id(), "piece")
     received = layout.deliver(packed.rdd.map(opened))
     return received.map(lambda pieces: concatenate([nothing, *pieces]))
 
@@ -116,4 +117,4 @@ def to_frame(columns: Blocks[Columns], schema: str) -> DataFrame:
                 )
 
     pieces = columns.layout.spark.createDataFrame(columns.rdd(slices), "piece binary", verifySchema=False)
-    return pieces.mapInArrow(batches, schema)
+    return map_in_arrow(pieces, batches, schema)

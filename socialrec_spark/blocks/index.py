@@ -30,21 +30,16 @@ class IdIndex:
     @classmethod
     def of(cls, ids: DataFrame, layout: Layout) -> Self:
         """Number the distinct values of a one-column frame in order. Text that spells a number sorts as one."""
-        spark, distinct = ids.sparkSession, ids.toDF("id").distinct()
+        distinct = ids.toDF("id").distinct()
         is_text = isinstance(distinct.schema["id"].dataType, StringType)
-        order = [*([F.expr("try_cast(id AS BIGINT)").asc_nulls_last()] if is_text else []), F.col("id")]
+        order = [*([F.col("id").try_cast("bigint").asc_nulls_last()] if is_text else []), F.col("id")]
         # A sort across partitions takes three more jobs, which would be most of a small input's time.
         ordered = (
             distinct.coalesce(1).sortWithinPartitions(*order)
             if layout.entries <= _FEW_ENTRIES
             else distinct.orderBy(*order)
         )
-        # The JVM's zipWithIndex needs neither a single partition nor a trip through Python.
-        encoders = spark._jvm.org.apache.spark.sql.Encoders  # type: ignore[union-attr]
-        encoder = encoders.tuple(encoders.row(ordered._jdf.schema()), encoders.LONG())
-        numbered = spark._jsparkSession.createDataset(ordered._jdf.javaRDD().zipWithIndex().rdd(), encoder)
-        frame = DataFrame(numbered.toDF(), spark).selectExpr("_1.id AS id", "CAST(_2 + 1 AS INT) AS index")
-        return cls(frame, layout.broadcast_bytes)
+        return cls(ordered.zipWithIndex().selectExpr("id", "CAST(index + 1 AS INT) AS index"), layout.broadcast_bytes)
 
     def encode(self, frame: DataFrame, column: str, into: str) -> DataFrame:
         """Add the index of each id in `column` as `into`."""

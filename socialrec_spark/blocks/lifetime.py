@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from socialrec_spark.blocks.parking import park
 from socialrec_spark.storage import Location
 
-_due: deque["Held"] = deque()
+_due: deque[Held] = deque()
 # Py4J lets go of a JVM object as soon as its handle is garbage, even if the handle's owner is then queued here.
 _handles: dict[int, dict[str, Any]] = {}
 _parked_broadcasts: dict[Path, Path] = {}  # by the broadcast's own file, which Spark deletes once nothing can need it

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from socialrec_spark.blocks.spread import Blocks, Layout
 from socialrec_spark.kernels.sparse import Rows, compact, find, group, owners, pair_keys, pointers, row_sums, stack
 
-Columns = dict[str, np.ndarray]
+type Columns = dict[str, np.ndarray]
 """Arrays of one length. As the entries of a matrix they include `row` and `column`."""
 
 
@@ -26,7 +26,7 @@ class Block:
     values: Columns
 
     @classmethod
-    def pack(cls, ids: np.ndarray, step: int, entries: Columns) -> "Block":
+    def pack(cls, ids: np.ndarray, step: int, entries: Columns) -> Block:
         columns, indices = compact(entries["column"])
         _, order = group(indices, len(columns))
         indptr, by_row = group(entries["row"][order] // step, len(ids))
@@ -80,15 +80,15 @@ class Block:
         """The rows with ids for indices."""
         return Rows.weighted(self.indptr, self.column_ids, values)
 
-    def has(self, other: "Block") -> np.ndarray:
+    def has(self, other: Block) -> np.ndarray:
         """Flags the entries of `other` that this block has too."""
         return find(*(pair_keys(block.row_ids, block.column_ids) for block in (self, other)))[1]
 
-    def holding(self, **values: np.ndarray) -> "Block":
+    def holding(self, **values: np.ndarray) -> Block:
         """The same entries with these values instead."""
         return replace(self, values=values)
 
-    def keep(self, wanted: np.ndarray) -> "Block":
+    def keep(self, wanted: np.ndarray) -> Block:
         used, indices = compact(self.indices[wanted])
         values = {name: array[wanted] for name, array in self.values.items()}
         return Block(self.ids, self.step, pointers(wanted)[self.indptr], indices, self.columns[used], values)
@@ -125,13 +125,13 @@ class Matrix:
     shape: tuple[int, int]
 
     @classmethod
-    def pack(cls, entries: Blocks[Columns], shape: tuple[int, int]) -> "Matrix":
+    def pack(cls, entries: Blocks[Columns], shape: tuple[int, int]) -> Matrix:
         """From entries that already lie in their row's block."""
         step = entries.layout.count
         return cls(entries.layout.ids(shape[0]).map(lambda ids, mine: Block.pack(ids, step, mine), entries), shape)
 
     @classmethod
-    def shuffle(cls, entries: Blocks[Columns], shape: tuple[int, int]) -> "Matrix":
+    def shuffle(cls, entries: Blocks[Columns], shape: tuple[int, int]) -> Matrix:
         """From entries that lie anywhere."""
         count = entries.layout.count
         return cls.pack(entries.map(lambda mine: deal(mine, count)).exchange().map(concatenate), shape)
@@ -140,13 +140,13 @@ class Matrix:
     def layout(self) -> Layout:
         return self.blocks.layout
 
-    def map(self, function: Callable[..., Block], *others: Blocks) -> "Matrix":
+    def map(self, function: Callable[..., Block], *others: Blocks) -> Matrix:
         return Matrix(self.blocks.map(function, *others), self.shape)
 
-    def store(self, now: bool = True, sweep: bool = False) -> "Matrix":
+    def store(self, now: bool = True, sweep: bool = False) -> Matrix:
         return Matrix(self.blocks.store(now, sweep), self.shape)
 
-    def rows_of(self, flags: Blocks[np.ndarray] | None) -> "Matrix":
+    def rows_of(self, flags: Blocks[np.ndarray] | None) -> Matrix:
         """With the rows that are not flagged left empty. Without flags, all stay."""
         return self.map(lambda block, wanted: block.keep(block.of_rows(wanted)), flags) if flags else self
 
@@ -156,7 +156,7 @@ class Matrix:
             lambda ids, requests: np.bincount(np.concatenate(requests), minlength=len(ids)) > 0, self._requests
         )
 
-    def transpose(self) -> "Matrix":
+    def transpose(self) -> Matrix:
         flipped = self.blocks.map(lambda block: {"row": block.column_ids, "column": block.row_ids, **block.values})
         return Matrix.shuffle(flipped, self.shape[::-1])
 

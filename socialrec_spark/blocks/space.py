@@ -27,7 +27,7 @@ def require_classic(spark: SparkSession) -> None:
 
 
 def is_local(spark: SparkSession) -> bool:
-    return spark.sparkContext._jsc.isLocal()
+    return str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 class LayoutSettings(Settings):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import count
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from pyspark import RDD, SparkFiles, StorageLevel
@@ -20,9 +20,6 @@ from pyspark.sql import SparkSession
 from socialrec_spark.blocks.lifetime import Held, Shared, Stored, release_unused
 from socialrec_spark.blocks.parking import park, unpark
 from socialrec_spark.blocks.worker import tune_worker
-
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
 
 _MAX_DEPTH = 40  # shuffles and stores in one lineage; far below what overflows the JVM's stack
 _tokens = count()
@@ -34,7 +31,7 @@ class _Task:
     received: dict[int, list[Any]]
     known: dict[int, Any] = field(default_factory=dict)
 
-    def value(self, compute: Callable[["_Task"], U]) -> U:
+    def value[U](self, compute: Callable[[_Task], U]) -> U:
         if id(compute) not in self.known:
             self.known[id(compute)] = compute(self)
         return self.known[id(compute)]
@@ -62,22 +59,22 @@ class Layout:
     def new_parking(self) -> Path | None:
         return self.parking and self.parking / uuid.uuid4().hex
 
-    def ids(self, size: int) -> "Blocks[np.ndarray]":
+    def ids(self, size: int) -> Blocks[np.ndarray]:
         """Each block's ids below `size`."""
         step = self.count
         return self.each(lambda block: np.arange(block, size, step, dtype=np.int32))
 
-    def each(self, function: Callable[[int], U], *holds: Held) -> "Blocks[U]":
+    def each[U](self, function: Callable[[int], U], *holds: Held) -> Blocks[U]:
         """A value made from each block's number."""
         return Blocks(self, {}, lambda task: function(task.block), holds)
 
-    def share(self, value: U) -> "Blocks[U]":
+    def share[U](self, value: U) -> Blocks[U]:
         """The same large value for every block."""
         shared = Shared(self.spark, value, self.new_parking())
         broadcast = shared.broadcast
         return self.each(lambda _: unpark(broadcast.value), shared)
 
-    def deliver(self, parcels: RDD, holds: tuple[Held, ...] = (), depth: int = 0) -> "Blocks[list[Any]]":
+    def deliver(self, parcels: RDD, holds: tuple[Held, ...] = (), depth: int = 0) -> Blocks[list[Any]]:
         """Shuffle (block, sender, piece) triples. Each block gets its pieces in the order of their senders."""
         token = next(_tokens)
         keyed = parcels.map(lambda parcel: (parcel[0], (token, parcel[1:])))
@@ -93,15 +90,19 @@ class Layout:
         return self.spark.sparkContext.parallelize([], 1).partitionBy(self.count, _same)
 
 
-@dataclass(eq=False)
-class Blocks(Generic[T]):
-    layout: Layout
-    _sources: dict[int, RDD]
-    _compute: Callable[[_Task], T]
-    _holds: tuple[Held, ...] = ()  # caches and broadcasts that must outlive this expression
-    _depth: int = 0
+class Blocks[T]:
+    def __init__(
+        self,
+        layout: Layout,
+        sources: dict[int, RDD],
+        compute: Callable[[_Task], T],
+        holds: tuple[Held, ...] = (),
+        depth: int = 0,
+    ) -> None:
+        """`holds` are the caches and broadcasts that must outlive this expression."""
+        self.layout, self._sources, self._compute, self._holds, self._depth = layout, sources, compute, holds, depth
 
-    def map(self, function: Callable[..., U], *others: "Blocks[Any]") -> "Blocks[U]":
+    def map[U](self, function: Callable[..., U], *others: Blocks[Any]) -> Blocks[U]:
         """`function` of this block's value and the others'. It must not change its arguments."""
         inputs = (self, *others)
         computes = [blocks._compute for blocks in inputs]
@@ -113,7 +114,7 @@ class Blocks(Generic[T]):
             max(blocks._depth for blocks in inputs),
         )
 
-    def exchange(self: "Blocks[Iterable[tuple[int, U]]]") -> "Blocks[list[U]]":
+    def exchange[U](self: Blocks[Iterable[tuple[int, U]]]) -> Blocks[list[U]]:
         """Send each (block, piece) to its block."""
         parcels = self._lineage(lambda sender, pieces: ((int(block), sender, piece) for block, piece in pieces))
         return self.layout.deliver(parcels, self._holds, self._depth)
@@ -129,7 +130,7 @@ class Blocks(Generic[T]):
         values: list[Any] = self.collect()
         return reduce(np.add, values)
 
-    def store(self, now: bool = True, sweep: bool = False) -> "Blocks[T]":
+    def store(self, now: bool = True, sweep: bool = False) -> Blocks[T]:
         """Keep the values on the executors: computed at once, which frees their inputs, or on first use.
 
         `sweep` also deletes the files of the shuffles that fed them, which Spark would keep as long as the result.

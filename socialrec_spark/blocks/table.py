@@ -33,7 +33,7 @@ class Table:
             lambda whole, block: np.ascontiguousarray(whole[block::step]), self.layout.each(int)
         )
 
-    def where(self, flags: Blocks[np.ndarray], other: "Table") -> "Table":
+    def where(self, flags: Blocks[np.ndarray], other: Table) -> Table:
         """With the flagged rows taken from `other`."""
 
         def pick(chosen: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:

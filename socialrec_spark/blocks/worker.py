@@ -1,10 +1,9 @@
-"""Spare a reused Python worker three delays that are each longer than one of our tasks."""
+"""Spare a reused Python worker two delays that are each longer than one of our tasks."""
 
 import gc
 import socket
 import sys
 import traceback
-import zipimport
 
 _modules_frozen = 0
 
@@ -16,11 +15,7 @@ def tune_worker() -> None:
         connection = frame.f_locals.get("sock") if frame.f_code.co_name == "worker" else None
         if getattr(connection, "family", None) in (socket.AF_INET, socket.AF_INET6) and hasattr(socket, "TCP_QUICKACK"):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # type: ignore[union-attr]
-    # Before each task Spark has every zip importer read its archive again. Python makes them anew when needed.
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimport.zipimporter):
-            del sys.path_importer_cache[path]
-    # After each task it collects garbage, which walks every object of every imported library.
+    # After each task Spark collects garbage, which walks every object of every imported library.
     if len(sys.modules) != _modules_frozen:
         _modules_frozen = len(sys.modules)
         gc.collect()

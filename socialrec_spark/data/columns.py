@@ -27,7 +27,7 @@ _RANKS = {
 }
 ID_SPACES = {"user": "user", "truster": "user", "trustee": "user", "item": "item", "group": "group"}
 
-Look = Literal["number", "time", "other"]
+type Look = Literal["number", "time", "other"]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from socialrec_spark.errors import InputError
 
 MAX_CONVERTED_BYTES = 2 * 2**30
 
-Converter = Callable[[Path], Iterator[Path]]
+type Converter = Callable[[Path], Iterator[Path]]
 
 
 def convert(storage: Storage, path: str, scratch: str, converter: Converter) -> list[str]:

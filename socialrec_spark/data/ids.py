@@ -13,20 +13,12 @@ def cast_id(column: Column, source: T.DataType, target: T.DataType) -> Column:
     if source == target:
         return column
     if isinstance(source, T.IntegralType) and isinstance(target, T.IntegralType):
-        return _narrowed(column, target)
+        return column.try_cast(target)
     text = _spelling(column, source)
     if isinstance(target, T.StringType | T.BinaryType):
         return text.cast(target)
-    if isinstance(target, T.IntegralType):
-        return _narrowed(F.when(text.rlike(r"^(0|-?[1-9]\d{0,18})\z"), text.cast("decimal(19,0)")), target)
-    if isinstance(target, T.DecimalType):
-        whole, fraction = target.precision - target.scale, target.scale
-        fits = rf"^-?(0|\d{{0,{whole}}})(\.\d{{0,{fraction}}})?\z"
-        candidate = F.when(text.rlike(fits) & text.rlike(r"\d"), text.cast(target))
-    elif isinstance(target, T.FractionalType):
-        candidate = F.when(text.rlike(r"^-?\d+(\.\d+)?(E-?\d+)?\z"), text.cast(target))
-    else:
-        raise TypeError(f"{target.simpleString()} is not a type of id")
+    # A cast that fails throws inside Spark, which is slow, so only what looks like a number is tried.
+    candidate = F.when(text.rlike(r"^-?\d[\d.E-]*\z"), text.try_cast(target))
     return F.when(_spelling(candidate, target) == text, candidate)
 
 
@@ -34,11 +26,6 @@ def always_fits(source: T.DataType, target: T.DataType) -> bool:
     """Whether every id of type `source` has an equal of type `target`."""
     widens = _BITS.get(source.simpleString(), 65) <= _BITS.get(target.simpleString(), 0)
     return widens or source == target or isinstance(target, T.StringType)
-
-
-def _narrowed(whole: Column, target: T.IntegralType) -> Column:
-    limit = 2 ** (_BITS[target.simpleString()] - 1)
-    return F.when(whole.between(-limit, limit - 1), whole.cast(target))
 
 
 def _spelling(column: Column, stored: T.DataType) -> Column:

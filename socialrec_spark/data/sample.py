@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from socialrec_spark.data.arrow import map_in_arrow
+
 _CHUNK_USERS = 20_000
 _TASTES = 6
 _CIRCLE = 40  # users who share a taste and mostly trust each other
@@ -38,7 +40,7 @@ class Sample:
                     yield pa.record_batch(make(np.arange(start, min(start + _CHUNK_USERS, self.users))))
 
         chunks = -(-self.users // _CHUNK_USERS)
-        return spark.range(0, self.users, _CHUNK_USERS, min(chunks, 2 + chunks // 8)).mapInArrow(batches, schema)
+        return map_in_arrow(spark.range(0, self.users, _CHUNK_USERS, min(chunks, 2 + chunks // 8)), batches, schema)
 
     def _ratings(self, users: np.ndarray) -> dict[str, np.ndarray]:
         random = np.random.default_rng([self.seed, 0, users[0]])

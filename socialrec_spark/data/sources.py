@@ -9,7 +9,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from socialrec_spark.redaction import MASK, redact, remember_options, secret_options
 from socialrec_spark.settings import Settings
 
-Options = dict[str, str | bool | int | float]
+type Options = dict[str, str | bool | int | float]
 
 
 @dataclass(frozen=True)

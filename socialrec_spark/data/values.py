@@ -57,7 +57,7 @@ def time(table: Table, place: int, settings: InputSettings) -> Column:
         raise InputError(f"column {place + 1} holds {stored.simpleString()}, not times")
     if settings.timeFormat:
         return _parse_or_iso(cell, settings.timeFormat)
-    sample, count = table.sample(place), F.expr(f"try_cast({cell} AS double)")
+    sample, count = table.sample(place), F.col(cell).try_cast("double")
     if sample and all(_COMPACT_DATE.fullmatch(value) for value in sample):
         return _parse(cell, "yyyyMMdd")
     if table.separator and sample and all(_SPREADSHEET_DAY.fullmatch(value) for value in sample):
@@ -72,7 +72,8 @@ def time(table: Table, place: int, settings: InputSettings) -> Column:
 
 
 def _parse_or_iso(cell: str, pattern: str | None) -> Column:
-    iso = F.expr(f"if(contains(string({cell}), '-'), try_cast(string({cell}) AS timestamp), NULL)")
+    text = F.col(cell).cast("string")
+    iso = F.when(text.contains("-"), text.try_cast("timestamp"))
     return F.coalesce(_parse(cell, pattern), iso) if pattern else iso
 
 

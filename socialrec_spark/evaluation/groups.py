@@ -19,7 +19,7 @@ from socialrec_spark.settings import Settings
 
 LIST_LENGTH = 20
 
-Figures = dict[str, dict[str, float]]
+type Figures = dict[str, dict[str, float]]
 """By model, then by metric; `rows` is the number of ratings scored."""
 
 

@@ -12,19 +12,17 @@ from socialrec_spark.errors import SocialRecError
 log = logging.getLogger(__name__)
 
 
-def coordinates(spark_version: str) -> list[str]:
-    """GraphFrames and its fork of GraphX, for this Spark and at the version of the Python package."""
-    build = "spark3_2.12" if spark_version.startswith("3.") else "spark4_2.13"
-    return [
-        f"io.graphframes:{name}-{build}:{version('graphframes-py')}" for name in ("graphframes", "graphframes-graphx")
-    ]
+def coordinates() -> list[str]:
+    """GraphFrames and its fork of GraphX, at the version of the Python package."""
+    names = "graphframes", "graphframes-graphx"
+    return [f"io.graphframes:{name}-spark4_2.13:{version('graphframes-py')}" for name in names]
 
 
 def ensure_graphframes(spark: SparkSession) -> None:
     """Fetch the JARs unless Spark has them. `ADD JAR` works in a running session; `spark.jars.packages` does not."""
     if _loadable(spark):
         return
-    wanted = coordinates(spark.version)
+    wanted = coordinates()
     log.info("Fetching %s", wanted[0])
     try:
         for artefact in wanted:

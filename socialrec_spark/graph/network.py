@@ -17,7 +17,7 @@ from socialrec_spark.graph.hops import friends_of_friends
 from socialrec_spark.graph.pagerank import InfluenceSettings, page_rank
 from socialrec_spark.progress import stage
 
-Keeper = Callable[[Callable[[], DataFrame]], DataFrame]
+type Keeper = Callable[[Callable[[], DataFrame]], DataFrame]
 """Gives the table that its argument computes, perhaps from storage."""
 
 

@@ -49,9 +49,14 @@ def page_rank(edges: DataFrame, size: int, edge_count: int, settings: InfluenceS
 
 def fits_graphx(spark: SparkSession, vertices: int, edges: int) -> bool:
     """GraphX caches in memory only. Once a round is evicted, each later one takes twice as long as the last."""
-    stores = spark.sparkContext._jsc.sc().env().blockManager().master().getStorageStatus()
-    workers = [store for store in stores if not store.blockManagerId().isDriver()] or stores
-    return edges * _BYTES_PER_EDGE + vertices * _BYTES_PER_VERTEX <= sum(store.maxMem() for store in workers)
+    return edges * _BYTES_PER_EDGE + vertices * _BYTES_PER_VERTEX <= _executor_storage_bytes(spark)
+
+
+def _executor_storage_bytes(spark: SparkSession) -> int:
+    """Spark lists the driver too, unmarked. To be safe, it is taken to be the largest entry on the driver's host."""
+    driver_host, entries = spark.conf.get("spark.driver.host"), spark.sparkContext.statusTracker().getExecutorInfos()
+    entries.sort(key=lambda entry: (entry.host == driver_host, entry.totalOnHeapStorageMemory))
+    return sum(entry.totalOnHeapStorageMemory for entry in entries[:-1] or entries)
 
 
 def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
@@ -71,17 +76,16 @@ def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings
     given = edges.groupBy("src").agg(F.sum("strength").alias("given"))
     shares = edges.join(given, "src", "inner").select("src", "dst", (F.col("strength") / F.col("given")).alias("share"))
     received = settings.damping * F.coalesce(Pregel.msg(), F.lit(0.0))
-    pregel = (
+    masses = (
         GraphFrame(vertices, shares)
         .pregel.setMaxIter(settings.pagerankRounds)
         .setUseLocalCheckpoints(vertices.sparkSession.sparkContext.getCheckpointDir() is None)
+        .required_edge_columns("share")
         .withVertexColumn("mass", F.lit(1.0), 1 - settings.damping + received)
         .sendMsgToDst(Pregel.src("mass") * Pregel.edge("share"))
         .aggMsgs(F.sum(Pregel.msg()))
+        .run()
     )
-    if hasattr(pregel, "required_edge_columns"):  # from GraphFrames 0.12, which otherwise drops them
-        pregel = pregel.required_edge_columns("share")
-    masses = pregel.run()
     ranks = masses.select("id", F.col("mass") / masses.agg(F.sum("mass")).first()[0])
     masses.unpersist()
     return ranks

@@ -15,18 +15,18 @@ class Rows(NamedTuple):
     values: np.ndarray
 
     @staticmethod
-    def weighted(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray | None) -> "Rows":
+    def weighted(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray | None) -> Rows:
         """Values default to ones."""
         return Rows(indptr, indices, np.ones(len(indices), np.float32) if values is None else values)
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> Rows:
         lengths = self.indptr[rows + 1] - self.indptr[rows]
         indptr = pointers(lengths)
         entries = np.repeat(self.indptr[rows] - indptr[:-1], lengths)
         entries += np.arange(indptr[-1])
         return Rows(indptr, self.indices[entries], self.values[entries])
 
-    def keep(self, wanted: np.ndarray) -> "Rows":
+    def keep(self, wanted: np.ndarray) -> Rows:
         return Rows(pointers(wanted)[self.indptr], self.indices[wanted], self.values[wanted])
 
 

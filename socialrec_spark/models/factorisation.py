@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -72,10 +71,7 @@ class FactorSettings(SolverSettings):
         return training.validation(self.validationShare, self.seed)
 
 
-S = TypeVar("S", bound=FactorSettings)
-
-
-def estimated(training: Training, settings: S) -> S:
+def estimated[S: FactorSettings](training: Training, settings: S) -> S:
     """`settings`, with estimates for the penalties left unset."""
     names = {"userBiasPenalty": "user_bias", "itemBiasPenalty": "item_bias", "factorPenalty": "factors"}
     unset = {key: name for key, name in names.items() if getattr(settings, key) is None}
@@ -86,7 +82,7 @@ def error_on(validation: Validation) -> Callable[[Factors], float]:
     return lambda factors: rmse(validation.held_out, factors.predict(validation.held_out))
 
 
-def tune_factors(training: Training, settings: S) -> tuple[S, Trial[Factors] | None]:
+def tune_factors[S: FactorSettings](training: Training, settings: S) -> tuple[S, Trial[Factors] | None]:
     """`settings` with its penalties and iterations settled, and their model of the ratings outside the slice."""
     validation, own = settings.validation(training), FactorSettings.within(settings)
     if validation is None:

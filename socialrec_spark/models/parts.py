@@ -7,7 +7,6 @@ the classes and of their fields are part of the saved format.
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
-from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
@@ -18,12 +17,10 @@ from socialrec_spark.blocks.spread import Layout
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.solvers.factors import Factors, Scale
 
-T = TypeVar("T")
-
 KINDS: dict[str, type] = {"Factors": Factors, "Scale": Scale}
 
 
-def storable(kind: type[T]) -> type[T]:
+def storable[T](kind: type[T]) -> type[T]:
     """Let a dataclass be built from a saved model."""
     KINDS[kind.__name__] = kind
     return kind
@@ -33,7 +30,7 @@ def index_of(space: Space, field: str) -> IdIndex:
     return space.users if field.startswith("user") else space.items
 
 
-def map_tables(part: T, change: Callable[[str, Table], Table], name: str = "") -> T:
+def map_tables[T](part: T, change: Callable[[str, Table], Table], name: str = "") -> T:
     if isinstance(part, Table):
         return change(name, part)  # type: ignore[return-value]
     if is_dataclass(part) and not isinstance(part, type):
@@ -46,7 +43,7 @@ def by_id(table: Table, index: IdIndex) -> DataFrame:
     return index.decode(from_table(table), "row").toDF("id", "vector")
 
 
-def realign(part: T, old: Space, new: Space) -> T:
+def realign[T](part: T, old: Space, new: Space) -> T:
     return map_tables(
         part, lambda field, table: realign_table(table, index_of(old, field), index_of(new, field), new.layout)
     )

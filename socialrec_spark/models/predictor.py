@@ -35,7 +35,7 @@ class Predictor(ABC):
         """A model quick enough to judge every candidate for a list."""
         return fit_biases(training)
 
-    def fold_in(self, training: Training, settings: Any, changed: Blocks[np.ndarray]) -> "Predictor":
+    def fold_in(self, training: Training, settings: Any, changed: Blocks[np.ndarray]) -> Predictor:
         """Update the users whom `changed` flags from `training`, which holds their new ratings and edges."""
         raise InputError("This kind of model cannot take in new ratings. Train it again.")
 

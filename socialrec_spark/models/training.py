@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from socialrec_spark.neighbours.pearson import NeighbourSettings, PairSettings, 
 from socialrec_spark.progress import stage
 from socialrec_spark.solvers.factors import Ratings, Scale
 
-T = TypeVar("T")
-
 COLD_BELOW = 5  # training ratings of a user or an item
 _MOST_HELD_OUT = 2_000_000
 _LEAST_HELD_OUT = 50  # fewer rows would choose by chance
@@ -35,7 +33,7 @@ _SLICE_STREAM = 0x51CE
 class Validation:
     """`rest` knows nothing of `held_out`, in any of its stages."""
 
-    rest: "Training"
+    rest: Training
     held_out: Matrix
 
 
@@ -68,7 +66,7 @@ class Training:
         def describe(block: Block) -> list[float]:
             weights = block.values.get("weight", np.ones(len(block.indices)))
             ratings, total = block["rating"].astype(np.float64), weights.sum(dtype=np.float64)
-            mean = ratings @ weights / total if total else 0.0
+            mean = float(ratings @ weights / total) if total else 0.0
             ends = ratings.min(initial=np.inf), ratings.max(initial=-np.inf)
             return [len(ratings), total, mean, float(np.square(ratings - mean) @ weights), *ends]
 
@@ -97,14 +95,14 @@ class Training:
             raise InputError("This model needs trust edges: pass --trust to a job, or call setTrust(trust) before fit.")
         return self.network
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """A stage's result. `key` is a name and every setting that the result depends on; only the latest is kept."""
         name, *identity = key if isinstance(key, tuple) else (key,)
         if name not in self._stages or self._stages[name][0] != identity:
             self._stages[name] = identity, compute()
         return self._stages[name][1]
 
-    def part(self, ratings: Matrix) -> "Training":
+    def part(self, ratings: Matrix) -> Training:
         return Training(self.space, ratings.store(now=False), self.network, self.bounds)
 
     def validation(self, share: float, seed: int) -> Validation | None:
@@ -159,7 +157,7 @@ class Training:
 
         return self.once(key, OnDemand).rows(staged, only)
 
-    def bare(self) -> "Training":
+    def bare(self) -> Training:
         """The same rows without the stages, whose caches can then go."""
         bare = copy.copy(self)
         bare._stages = {}

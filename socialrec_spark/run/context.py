@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
+from socialrec_spark.data.arrow import from_pandas
 from socialrec_spark.data.inputs import Inputs
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.run.output import Output
@@ -38,5 +39,4 @@ class Run:
         return self.outcome.tables[name]
 
     def publish_small(self, name: str, table: pd.DataFrame, schema: str) -> None:
-        rows = table.astype(object).to_numpy().tolist()
-        self.publish(name, lambda: self.spark.createDataFrame(self.spark.sparkContext.parallelize(rows, 1), schema))
+        self.publish(name, lambda: from_pandas(self.spark, table, schema).coalesce(1))

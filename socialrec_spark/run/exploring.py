@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from socialrec_spark.blocks.space import require_classic
+from socialrec_spark.data.arrow import to_pandas
 from socialrec_spark.data.ids import cast_id
 from socialrec_spark.errors import InputError
 from socialrec_spark.evaluation.ratings import COLUMNS, over_folds
@@ -59,7 +60,7 @@ class RunView:
         require_classic(self.spark)
         return load_model(self.spark, Location(self.spark, f"{self.path}/model"))
 
-    def charts(self) -> dict[str, "Figure"]:
+    def charts(self) -> dict[str, Figure]:
         """The report's charts, by title."""
         from socialrec_spark.run.report.charts import charts
 
@@ -74,12 +75,12 @@ class RunView:
         if "trustees" in found and "influence" in self.tables:
             ranks = self._read("influence").withColumnRenamed("user", "trustee")
             found["trustees"] = found["trustees"].join(ranks, "trustee", "left").orderBy(F.desc("pagerank"))
-        tables: dict[str, pd.DataFrame] = {name: frame.toPandas() for name, frame in found.items()}
+        tables = {name: to_pandas(frame) for name, frame in found.items()}
         if all(table.empty for table in tables.values()):
             raise InputError(f"This run knows no user {user!r}.")
         return tables
 
-    def compare(self, other: "RunView") -> dict[str, pd.DataFrame]:
+    def compare(self, other: RunView) -> dict[str, pd.DataFrame]:
         """The two runs' own models' `metrics` side by side, and the `settings` that differ."""
         runs = {"this": self, "other": other}
         metrics = pd.DataFrame({side: over_folds(run._metrics).get(run.record["model"]) for side, run in runs.items()})
@@ -92,7 +93,7 @@ class RunView:
 
     @cached_property
     def _metrics(self) -> pd.DataFrame:
-        return self._read("metrics").toPandas() if "metrics" in self.tables else pd.DataFrame(columns=COLUMNS)
+        return to_pandas(self._read("metrics")) if "metrics" in self.tables else pd.DataFrame(columns=COLUMNS)
 
     def _read(self, name: str) -> DataFrame:
         return self.spark.read.parquet(glob_escape(f"{self.path}/{name}"))

@@ -47,7 +47,7 @@ class Fitting:
         return self.method.fitted(self.training, self.settings, self.start)
 
     @cached_property
-    def twin(self) -> "Fitting":
+    def twin(self) -> Fitting:
         """The same method without trust, tuned in its own right."""
         return Fitting(
             self.method, self.training, self.method.without_trust(self.given), self.run, f"{self.label}-no-trust"

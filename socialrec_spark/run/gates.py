@@ -8,7 +8,7 @@ from pydantic import Field
 
 from socialrec_spark.settings import Settings
 
-Record = Mapping[str, Any]
+type Record = Mapping[str, Any]
 
 
 class GateSettings(Settings):

@@ -12,7 +12,7 @@ from socialrec_spark.run.session import start_session
 
 def install_jars() -> None:
     jars = Path(pyspark.__file__).parent / "jars"
-    names = [f"{artefact.replace(':', '_', 1).replace(':', '-')}.jar" for artefact in coordinates(pyspark.__version__)]
+    names = [f"{artefact.replace(':', '_', 1).replace(':', '-')}.jar" for artefact in coordinates()]
     if all((jars / name).exists() for name in names):
         return
     for stale in jars.glob("io.graphframes_*.jar"):

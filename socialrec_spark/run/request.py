@@ -8,15 +8,13 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from socialrec_spark.data.inputs import InputSettings, Sources
 from socialrec_spark.errors import InputError
 from socialrec_spark.run.gates import GateSettings
 from socialrec_spark.run.output import OutputSettings
 from socialrec_spark.settings import Settings, refuse_unknown
-
-S = TypeVar("S", bound=Settings)
 
 
 class OperationSettings(OutputSettings, GateSettings):
@@ -50,7 +48,7 @@ class Request:
         for group in groups:
             self.settings(group)
 
-    def settings(self, group: type[S]) -> S:
+    def settings[S: Settings](self, group: type[S]) -> S:
         return group.among(self.values)
 
     def resolved(self) -> dict[str, Any]:

@@ -5,12 +5,16 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib import import_module
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from socialrec_spark.blocks.space import is_local
+from socialrec_spark.data.arrow import without_pandas_warning
+from socialrec_spark.errors import SocialRecError
 from socialrec_spark.graph.jars import ensure_graphframes
 from socialrec_spark.storage import Location
 
@@ -27,12 +31,23 @@ def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSe
         os.environ.setdefault("SPARK_DRIVER_MEMORY", _DRIVER_MEMORY)  # which any `spark.driver.memory` beats
         settings = {"spark.ui.showConsoleProgress": "false", **(settings or {})}
     conf = SparkConf(loadDefaults=False).setAll(list((settings or {}).items()))
-    SparkContext._ensure_initialized(conf=conf)  # starts the JVM, through which spark-submit's options can be read
+    _start_jvm(conf)  # through which spark-submit's options can be read
     conf = SparkConf().setAll(conf.getAll())
     conf.setIfMissing("spark.app.name", f"socialrec {name}").setIfMissing("spark.log.level", "ERROR")
     if re.fullmatch(r"local(\[.*\])?", conf.get("spark.master") or "local"):
         conf.setIfMissing("spark.driver.host", "127.0.0.1")
     return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _start_jvm(conf: SparkConf) -> None:
+    with without_pandas_warning():
+        import_module("pyspark.testing.utils")  # as PySpark would, on its first call to the JVM
+    try:
+        SparkContext._ensure_initialized(conf=conf)
+    except PySparkRuntimeError as error:
+        if error.getCondition() != "JAVA_GATEWAY_EXITED":
+            raise
+        raise SocialRecError("Spark did not start. It needs Java 25, in JAVA_HOME or on the PATH.") from None
 
 
 @contextmanager

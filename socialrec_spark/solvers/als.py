@@ -20,7 +20,7 @@ from socialrec_spark.solvers.factors import (
     zero_vectors,
 )
 
-Prior = Callable[[Table, np.ndarray], Blocks[np.ndarray]]
+type Prior = Callable[[Table, np.ndarray], Blocks[np.ndarray]]
 """From the users' vectors and their common centre, the vector that each user is pulled towards."""
 
 

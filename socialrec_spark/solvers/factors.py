@@ -45,7 +45,7 @@ class Penalties:
 class Ratings:
     """Stored blocks with `rating`, and perhaps `weight` and the flag `pseudo`."""
 
-    def __init__(self, by_user: Matrix, for_items: "Ratings | None" = None) -> None:
+    def __init__(self, by_user: Matrix, for_items: Ratings | None = None) -> None:
         """With `for_items`, items learn from those alone: the same ratings without the pseudo-ratings."""
         self.by_user, self.for_items = by_user, for_items
 

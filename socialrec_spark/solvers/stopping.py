@@ -3,17 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, TypeVar
 
 from socialrec_spark.progress import step
-
-T = TypeVar("T")
 
 _PATIENCE = 2
 
 
 @dataclass(frozen=True)
-class Trial(Generic[T]):
+class Trial[T]:
     """The best model that a solver passed through."""
 
     model: T
@@ -24,7 +21,7 @@ class Trial(Generic[T]):
         return self.curve[-1]
 
 
-def run_for(iterations: int, models: Iterator[T]) -> T:
+def run_for[T](iterations: int, models: Iterator[T]) -> T:
     for done, model in enumerate(models, 1):
         step("iteration %d of %d", done, iterations)
         if done == iterations:
@@ -32,7 +29,7 @@ def run_for(iterations: int, models: Iterator[T]) -> T:
     raise AssertionError("solvers iterate without end")
 
 
-def converge(models: Iterator[T], error_of: Callable[[T], float], most: int, gain: float) -> Trial[T]:
+def converge[T](models: Iterator[T], error_of: Callable[[T], float], most: int, gain: float) -> Trial[T]:
     """Stop once the error has twice in a row failed to fall by the share `gain`."""
     curve: list[float] = []
     stale = 0

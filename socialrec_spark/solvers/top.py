@@ -9,7 +9,7 @@ from socialrec_spark.blocks.table import Table
 from socialrec_spark.kernels.scoring import keep_highest
 from socialrec_spark.kernels.sparse import Rows
 
-Heaps = tuple[np.ndarray, np.ndarray]
+type Heaps = tuple[np.ndarray, np.ndarray]
 
 
 def highest(users: Blocks[np.ndarray], items: Table, excluded: Blocks[Rows], count: int) -> Blocks[Heaps]:

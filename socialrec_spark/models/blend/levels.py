@@ -20,7 +20,7 @@ class Levels:
     exact: bool
 
     @classmethod
-    def of(cls, ratings: np.ndarray, most: int = 11) -> "Levels":
+    def of(cls, ratings: np.ndarray, most: int = 11) -> Levels:
         values = np.unique(ratings).astype(np.float64)
         if len(values) <= most:
             return cls(values.tolist(), ((values[1:] + values[:-1]) / 2).tolist(), True)

@@ -21,7 +21,7 @@ _TRAITS = *BASICS, "others_bias", "others_count", "bias_slope", "count_slope", "
 _COMPANY = "company_bias", "company_light_share"
 _LEANING_ROUNDS, _LEANING_DOUBT = 2, 2.0
 
-Sides = tuple[Table, Table]  # users, then items
+type Sides = tuple[Table, Table]  # users, then items
 
 
 @dataclass(frozen=True)

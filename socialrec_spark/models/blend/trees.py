@@ -32,7 +32,7 @@ class Trees:
     @classmethod
     def fit(
         cls, found: Columns, ratings: np.ndarray, levels: Levels, scale: Scale, settings: BlendSettings, threads: int
-    ) -> "Trees":
+    ) -> Trees:
         import lightgbm  # slow to import, and only the blend needs it
 
         names, watched = sorted(found), np.arange(len(ratings)) % 10 == 9

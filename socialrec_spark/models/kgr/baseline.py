@@ -13,7 +13,7 @@ from socialrec_spark.models.factorisation import fit_biases
 from socialrec_spark.models.penalties import estimate_penalties
 from socialrec_spark.models.training import Training
 
-Levels = tuple[np.ndarray, np.ndarray]
+type Levels = tuple[np.ndarray, np.ndarray]
 """For each entry: the baseline, and what a residual of 1 adds to it."""
 
 

@@ -12,7 +12,7 @@ from socialrec_spark.kernels.kgr_gram import Cells, cosines, input_kernel, nystr
 from socialrec_spark.kernels.sparse import Rows, row_sums
 from socialrec_spark.models.kgr.settings import KGRSettings
 
-Sides = tuple[Matrix, Matrix]
+type Sides = tuple[Matrix, Matrix]
 """The same residuals, with a row per block and with a row per column."""
 
 _BYTES_PER_VALUE = 16  # of an exact kernel in a task, copies included

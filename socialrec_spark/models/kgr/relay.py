@@ -9,7 +9,7 @@ from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate, d
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.kernels.sparse import owners
 
-Answer = Callable[[Matrix], Blocks[Columns]]
+type Answer = Callable[[Matrix], Blocks[Columns]]
 
 
 def relay(questions: Blocks[Columns], shape: tuple[int, int], answer: Answer) -> Blocks[Columns]:

@@ -15,7 +15,7 @@ from socialrec_spark.progress import step
 
 _BYTES_PER_CELL = 200  # in Frank-Wolfe's one task
 
-Report = dict[str, float]
+type Report = dict[str, float]
 
 
 def require_room(cells: int, settings: KGRSettings) -> None:

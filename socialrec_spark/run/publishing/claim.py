@@ -38,7 +38,7 @@ class Process(BaseModel):
     started: float
 
     @classmethod
-    def of(cls, pid: int) -> "Process":
+    def of(cls, pid: int) -> Process:
         # Counted from boot, so that setting the clock changes nothing.
         return cls(pid=pid, started=psutil.Process(pid).create_time() - psutil.boot_time())
 
@@ -84,12 +84,12 @@ class Claim:
         self._output = output
         self._folder = output / CLAIMS
         self._take_new_name()
-        jvm_name = spark._jvm.org.apache.spark.util.Utils.getProcessName()  # type: ignore[union-attr]
+        jvm_pid = spark._jvm.java.lang.ProcessHandle.current().pid()  # type: ignore[union-attr]
         self._holder = Holder(
             host=socket.gethostname(),
             process_space=_process_space(),
             python=Process.of(os.getpid()),
-            jvm=Process.of(int(jvm_name.partition("@")[0])),
+            jvm=Process.of(jvm_pid),
             lease_seconds=lease_seconds,
         )
         self._released = threading.Event()

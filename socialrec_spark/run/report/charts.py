@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from socialrec_spark.evaluation.ratings import ACTIVITY_BANDS, over_folds
 
-Record = Mapping[str, Any]
+type Record = Mapping[str, Any]
 
 
 def _by_model(axes: Axes, values: pd.Series, label: str, shown: str) -> None:
