@@ -114,8 +114,8 @@ class Blocks[T]:
             max(blocks._depth for blocks in inputs),
         )
 
-    def exchange[U](self: Blocks[Iterable[tuple[int, U]]]) -> Blocks[list[U]]:
-        """Send each (block, piece) to its block."""
+    def exchange(self: Blocks[Any]) -> Blocks[list[Any]]:
+        """Each value holds (block, piece) pairs. Send each piece to its block."""
         parcels = self._lineage(lambda sender, pieces: ((int(block), sender, piece) for block, piece in pieces))
         return self.layout.deliver(parcels, self._holds, self._depth)
 

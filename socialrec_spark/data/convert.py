@@ -61,7 +61,7 @@ def from_matlab(local: Path, member: str | None) -> Iterator[Path]:
         shapes = {name: (shape, kind) for name, shape, kind in io.whosmat(local, appendmat=False)}
         names = _choose(shapes, member)
         _check_size(sum(8 * int(np.prod(shapes[name][0])) for name in names if shapes[name][1] != "sparse"))
-        matrices = io.loadmat(local, appendmat=False, variable_names=names)
+        matrices = io.loadmat(local, appendmat=False, variable_names=names, spmatrix=False)
     except InputError:
         raise
     except Exception as error:  # SciPy meets a damaged file with errors of many types
