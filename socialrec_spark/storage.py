@@ -4,17 +4,21 @@ import copy
 import errno
 import os
 import re
+import socket
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any, cast
 
 from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrameReader, SparkSession
 
 from socialrec_spark.errors import InputError, SocialRecError
 
 PARTIAL_SUFFIX = ".socialrec-partial"
+_PROBES_PER_CORE = 3
 _HDFS_SCHEMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs"}
 _FULL = re.compile(r"No space left on device|Disk quota exceeded|QuotaExceededException|DiskOutOfSpaceException")
 _UNREACHABLE = re.compile(
@@ -46,6 +50,14 @@ def storage_failure(error: BaseException) -> StorageError | None:
 def glob_escape(path: str) -> str:
     """`path`, escaped so that Spark does not take it for a glob."""
     return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
+
+
+def file_reader(spark: SparkSession) -> DataFrameReader:
+    """Reads the files as they are now, and all of them, whatever the session's settings.
+
+    Spark finds a cached read again by its path and options, so each read gets an option of its own.
+    """
+    return spark.read.options(socialrecReadId=uuid.uuid4().hex, ignoreMissingFiles=False, ignoreCorruptFiles=False)
 
 
 class Location:
@@ -115,11 +127,14 @@ class Location:
         """When each child was last written, in seconds by the store's own clock."""
         return {name: status.getModificationTime() / 1000 for name, status in self._statuses().items()}
 
-    def files(self) -> list[str]:
-        """The relative path of every file below this folder."""
-        found = []
+    def files(self) -> dict[str, int]:
+        """The size of every file below this folder, by its relative path."""
+        found: dict[str, int] = {}
         for name, status in self._statuses().items():
-            found += [f"{name}/{file}" for file in (self / name).files()] if status.isDirectory() else [name]
+            if status.isDirectory():
+                found |= {f"{name}/{file}": size for file, size in (self / name).files().items()}
+            else:
+                found[name] = status.getLen()
         return found
 
     def is_hollow(self) -> bool:
@@ -137,7 +152,7 @@ class Location:
             return
         partial = self.parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
         try:
-            partial._create(text)
+            partial._create(text, synced=True)
             partial.rename(self)
         except StorageError:
             with suppress(StorageError):
@@ -182,6 +197,10 @@ class Location:
         with self._trying("copy"):
             self._hadoop.FileUtil.copy(self._fs, self._path, target._fs, target._path, False, True, self._conf)
 
+    def same_as(self, other: Location) -> bool:
+        """Local symbolic links are followed."""
+        return self._real_parts() == other._real_parts()
+
     def overlaps(self, glob: Location) -> bool:
         """Whether `glob` can match this path, something inside it or a folder around it."""
         return all(
@@ -218,9 +237,11 @@ class Location:
                 raise
             return dict(sorted((status.getPath().getName(), status) for status in statuses))
 
-    def _create(self, text: str) -> None:
+    def _create(self, text: str, synced: bool = False) -> None:
         with self._trying("write"), closing(self._fs.create(self._path, True)) as stream:
             stream.write(text.encode())
+            if synced:  # or a power cut could leave the file renamed, but empty
+                stream.hsync()
 
     def _require(self, succeeded: bool, action: str) -> None:
         if not succeeded:
@@ -233,3 +254,34 @@ class Location:
         except Py4JJavaError as error:
             cause = storage_failure(error) or error.java_exception.toString()
             raise StorageError(f"Cannot {action} {self}: {cause}") from None
+
+
+def require_shared(spark: SparkSession, folder: Location) -> None:
+    """Refuse a local path that executors do not see as the driver does: each would write to a disk of its own."""
+    context = spark.sparkContext
+    if folder.scheme != "file" or is_local(spark):
+        return
+    marker = folder / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+    path, tasks = str(marker).removeprefix("file:"), _PROBES_PER_CORE * context.defaultParallelism
+
+    def look(_: int) -> tuple[str, bool]:
+        time.sleep(0.02)  # so that no executor takes all the tasks
+        return socket.gethostname(), Path(path).exists()
+
+    marker.touch()
+    try:
+        hosts = sorted(
+            {host for host, seen in context.parallelize(range(tasks), tasks).map(look).collect() if not seen}
+        )
+    finally:
+        marker.delete()
+    if hosts:
+        raise InputError(
+            f"The executors on {', '.join(hosts[:3])} do not share the driver's disk, so they cannot write to a local "
+            "path. Use one on HDFS or S3, or on a disk that every node mounts at the same place."
+        )
+
+
+def is_local(spark: SparkSession) -> bool:
+    """Whether tasks run in the driver's own JVM."""
+    return str(spark.sparkContext.master).partition("[")[0] == "local"

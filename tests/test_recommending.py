@@ -160,6 +160,7 @@ def test_training_goes_on_from_an_earlier_model_without_those_who_left(sample, m
     assert warm.getMaxIter() == 1 and warm.getFactorPenalty() == model.getFactorPenalty()
     assert rmse(predictions(warm, sample.test_frame)) < 1.01 * rmse(predictions(model, sample.test_frame))
     assert warm.space.users.frame.where("id = 8").count() == 0
+    assert warm.parts.inherits_other_ratings and not model.parts.inherits_other_ratings
 
 
 def test_quantiles_of_a_rating_distribution_worked_by_hand():

@@ -22,9 +22,9 @@ class IdIndex:
     def __init__(self, frame: DataFrame, broadcast_bytes: int) -> None:
         """`frame` holds `id` and `index`, which runs from 1."""
         self._cached = Cached(frame)
-        self.frame = frame
+        self.frame = self._cached.frame
         self.type = frame.schema["id"].dataType
-        self.size = frame.count() + 1
+        self.size = self.frame.count() + 1
         self._join = "broadcast" if self.size * _JOIN_BYTES <= broadcast_bytes else "shuffle_hash"
 
     @classmethod

@@ -1,6 +1,9 @@
 """Free Spark's caches, broadcasts and checkpoints once the Python objects that use them are gone."""
 
+import gc
 import shutil
+import threading
+import time
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,11 @@ from socialrec_spark.storage import Location
 _due: deque[Held] = deque()
 # Py4J lets go of a JVM object as soon as its handle is garbage, even if the handle's owner is then queued here.
 _handles: dict[int, dict[str, Any]] = {}
-_parked_broadcasts: dict[Path, Path] = {}  # by the broadcast's own file, which Spark deletes once nothing can need it
+_releasing = threading.RLock()
+# Folders of mapped files that a recomputation may still need, each with a weak reference to the JVM object that would.
+_folders_in_use: dict[Path, Any] = {}
+_GARBAGE_TIME_SHARE = 0.05
+_next_collection = 0.0
 
 
 class Held:
@@ -30,7 +37,8 @@ class Held:
 
     def __del__(self, due: Any = _due) -> None:
         # Only queued: this may fire in the middle of another call to the JVM, on the same connection.
-        due.append(self)
+        if "_spark" in vars(self):  # else its constructor failed
+            due.append(self)
 
     def _release(self) -> None:
         raise NotImplementedError
@@ -45,42 +53,76 @@ class Stored(Held):
         if self.irreplaceable and self.escaped:
             return
         self._rdd.unpersist(blocking=self._parking is not None)
-        _clear(self._parking)
+        if self._parking:
+            shutil.rmtree(self._parking, ignore_errors=True)
+            _clear_with(self._spark, self._parking, self._rdd._jrdd.rdd())  # a recomputation writes there again
         if self.irreplaceable and (folder := self._rdd.getCheckpointFile()):
             Location(self._spark, folder).delete()
 
 
 class Shared(Held):
     def __init__(self, spark: SparkSession, value: Any, parking: Path | None) -> None:
-        super().__init__(spark)
         self._parking = parking
         self.broadcast = spark.sparkContext.broadcast(park(value, parking))
+        super().__init__(spark)
 
     def _release(self) -> None:
         self.broadcast.unpersist() if self.in_lineage else self.broadcast.destroy()
         if self._parking and self._parking.exists():
-            _parked_broadcasts[Path(str(self.broadcast._path))] = self._parking
+            _clear_with(self._spark, self._parking, self.broadcast._jbroadcast)
 
 
 class Cached(Held):
+    """A table as it is now. Later changes to its files, or to the caches of its source, do not reach `frame`."""
+
     def __init__(self, frame: DataFrame) -> None:
+        self.frame = _detached(frame).persist()
         super().__init__(frame.sparkSession)
-        self.frame = frame.persist()
 
     def _release(self) -> None:
         self.frame.unpersist()
 
 
+def evaluated_once(frame: DataFrame, *keys: str) -> DataFrame:
+    """`frame`, with the same rows however often it is used. They are kept as the files of a shuffle by `keys`,
+    which Spark deletes once no DataFrame needs them."""
+    return _detached(frame.repartition(*keys))
+
+
+def _detached(frame: DataFrame) -> DataFrame:
+    """The same rows behind a plan of their own, which Spark can neither plan anew nor take for another's."""
+    spark, rows = frame.sparkSession, frame._jdf.queryExecution().toRdd()
+    return DataFrame(spark._jsparkSession.internalCreateDataFrame(rows, frame._jdf.schema(), False), spark)
+
+
 def release_unused() -> None:
-    while _due:
-        held = _due.popleft()
-        del _handles[id(held)]
-        if held._spark._sc._jsc is not None:  # else the session has stopped, and taken everything with it
-            held._release()
-    for marker in [marker for marker in list(_parked_broadcasts) if not marker.exists()]:
-        _clear(_parked_broadcasts.pop(marker, None))
+    with _releasing:
+        while _due:
+            held = _due.popleft()
+            del _handles[id(held)]
+            if held._spark._sc._jsc is not None:  # else the session has stopped, and taken everything with it
+                held._release()
 
 
-def _clear(folder: Path | None) -> None:
-    if folder:
-        shutil.rmtree(folder, ignore_errors=True)
+def collect_garbage(spark: SparkSession) -> None:
+    """Free what earlier calls left, spending a bounded share of the time on it.
+
+    Spark deletes shuffle files and broadcasts only after a collection in the JVM, and asks for one every half hour.
+    """
+    global _next_collection
+    with _releasing:
+        if (started := time.monotonic()) < _next_collection:
+            return
+        if _next_collection:  # before the first call there is nothing to free
+            gc.collect()
+            release_unused()
+            spark._jvm.System.gc()  # type: ignore[union-attr]
+            for folder, user in list(_folders_in_use.items()):
+                if user.refersTo(None):
+                    shutil.rmtree(folder, ignore_errors=True)
+                    del _folders_in_use[folder]
+        _next_collection = started + (time.monotonic() - started) / _GARBAGE_TIME_SHARE
+
+
+def _clear_with(spark: SparkSession, folder: Path, user: Any) -> None:
+    _folders_in_use[folder] = spark._jvm.java.lang.ref.WeakReference(user)  # type: ignore[union-attr]

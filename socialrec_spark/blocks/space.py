@@ -16,6 +16,7 @@ from socialrec_spark.blocks.matrix import Columns, Matrix
 from socialrec_spark.blocks.spread import Blocks, Layout
 from socialrec_spark.errors import InputError
 from socialrec_spark.settings import Settings
+from socialrec_spark.storage import is_local
 
 BLOCK_ENTRIES = 6_000_000
 _ENTRIES_PER_CORE = 20_000  # below this a task costs more than it saves
@@ -24,10 +25,6 @@ _ENTRIES_PER_CORE = 20_000  # below this a task costs more than it saves
 def require_classic(spark: SparkSession) -> None:
     if not isinstance(spark, SparkSession):
         raise InputError("Training and scoring need a classic Spark session; this one uses Spark Connect.")
-
-
-def is_local(spark: SparkSession) -> bool:
-    return str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 class LayoutSettings(Settings):

@@ -16,20 +16,21 @@ from socialrec_spark.errors import InputError
 from socialrec_spark.storage import glob_escape
 
 _STRAY_SHARE = 0.1
-_STRAY_RANGES = 5
+STRAY_RANGES = 5
 _PUNCTUATION = r'[ \t",;|:]+'
 
 
-def check_rows(cleaned: Cleaned, settings: InputSettings) -> None:
+def check_rows(cleaned: Cleaned, settings: InputSettings, adds_to_model: bool) -> None:
     name, summary = cleaned.shape.name, cleaned.summary()
     bad, read = summary["bad"], summary["read"]
     if bad and (bad / read > settings.maxBadShare or not summary["rows"]):
         examples = "".join(f"\n  {_describe(cleaned, row)}" for row in cleaned.rejected().head(3))
+        remedy = f"allow a share of bad rows with maxBadShare (now {settings.maxBadShare:g}) to set them aside"
         raise InputError(
-            f"{name} ({cleaned.label}): {bad:,} of {read:,} rows are bad.{examples}\nCorrect them, or allow a share "
-            f"of bad rows with the setting maxBadShare (now {settings.maxBadShare:g}) to set them aside."
+            f"{name} ({cleaned.label}): {bad:,} of {read:,} rows are bad.{examples}\nCorrect them, or "
+            f"{'filter them out' if cleaned.label == 'DataFrame' else remedy}."
         )
-    if not summary["rows"] and name != "blocked":
+    if not summary["rows"] and name != "blocked" and not (adds_to_model and name in ("ratings", "trust")):
         what = {"ratings": "ratings", "test": "ratings", "trust": "trust edges"}.get(name, "rows")
         cause = f": all {read:,} rows are self-trust, distrust or zero" if read else ""
         cause += " that pass its filter" if settings.reader(name)[2] and not read else ""
@@ -65,7 +66,7 @@ def rating_scale(ratings: Cleaned, settings: InputSettings) -> tuple[float, floa
     # Grow the bulk of the ratings by every band within reach of it. What is left is stray.
     while True:
         start, end = bands[first].low, bands[last].high
-        reach = _STRAY_RANGES * ((end - start) or abs(end) or max(high - low, 1))
+        reach = STRAY_RANGES * ((end - start) or abs(end) or max(high - low, 1))
         if first > 0 and (start - bands[first - 1].high <= reach or settings.ratingMin is not None):
             first -= 1
         elif last < len(bands) - 1 and (bands[last + 1].low - end <= reach or settings.ratingMax is not None):
@@ -82,15 +83,15 @@ def rating_scale(ratings: Cleaned, settings: InputSettings) -> tuple[float, floa
 
 
 def overlap(frames: Mapping[str, DataFrame]) -> dict[str, Any]:
-    """For each other input, its distinct users and items and how many of them are in the ratings. One Spark action."""
-    if "ratings" not in frames or len(frames) == 1:
+    """For each input, its distinct users and items and how many of them are in the ratings. One Spark action."""
+    if "ratings" not in frames:
         return {}
     bits = {name: 1 << place for place, name in enumerate(frames)}
     queries = []
     for space in ("user", "item"):
         ids = {name: _ids(frame, space) for name, frame in frames.items()}
         marked = [one.withColumn("bit", F.lit(bits[name])) for name, one in ids.items() if one is not None]
-        if len(marked) > 1:
+        if len(marked) > 1 or space == "user":
             masks = union(marked).groupBy("id").agg(F.bit_or("bit").alias("mask"))
             queries.append(masks.select(F.lit(space).alias("space"), "mask"))
     if "test" in frames:
@@ -101,20 +102,26 @@ def overlap(frames: Mapping[str, DataFrame]) -> dict[str, Any]:
     def count(space: str, *names: str) -> int:
         return sum(n for where, mask, n in counts if where == space and all(mask & bits[name] for name in names))
 
-    result: dict[str, dict[str, int]] = {name: {} for name in frames if name != "ratings"}
+    result: dict[str, dict[str, int]] = {name: {} for name in frames}
     for name, shared in result.items():
         for space in ("user", "item"):
             if space in map(ID_SPACES.get, frames[name].columns):
                 shared |= {f"{space}s": count(space, name), f"{space}s_in_ratings": count(space, name, "ratings")}
-    if "trust" in result and not result["trust"]["users_in_ratings"]:
-        raise _strangers(frames, "trust", "user")
     if "test" in result:
         result["test"]["pairs_in_ratings"] = count("pair", "test")
-        if not result["test"]["users_in_ratings"] and not ("trust" in frames and count("user", "test", "trust")):
-            raise _strangers(frames, "test", "user")
-        if not result["test"]["items_in_ratings"]:
-            raise _strangers(frames, "test", "item")
+        if "trust" in result:
+            result["test"]["users_in_trust"] = count("user", "test", "trust")
     return result
+
+
+def check_overlap(frames: Mapping[str, DataFrame], counts: Mapping[str, Mapping[str, int]]) -> None:
+    if "trust" in counts and not counts["trust"]["users_in_ratings"]:
+        raise _strangers(frames, "trust", "user")
+    if test := counts.get("test"):
+        if not (test["users_in_ratings"] or test.get("users_in_trust")):
+            raise _strangers(frames, "test", "user")
+        if not test["items_in_ratings"]:
+            raise _strangers(frames, "test", "item")
 
 
 def _ids(frame: DataFrame, space: str) -> DataFrame | None:

@@ -85,15 +85,15 @@ class Cleaned:
             summary["unix_time_range"] = [min(row.first for row in self.good), max(row.last for row in self.good)]
         return summary
 
-    def rows(self, types: dict[str, T.DataType]) -> DataFrame:
-        """The good rows, with ids of the given types."""
+    def rows(self, types: dict[str, T.DataType], note: str | None = None) -> DataFrame:
+        """The good rows, or those with this note, with ids of the given types."""
         ids = [
             cast_id(F.col(key), self.id_type(key), types.get(ID_SPACES[key], self.id_type(key))).alias(key)
             for key in self.shape.keys
         ]
         rest = [F.col("value").alias(self.shape.value)] if self.shape.value else []
         rest += [F.col("time")] if "time" in self.columns else []
-        good = self.settled.where("note IS NULL").select(*ids, *rest)
+        good = self.settled.where(F.col("note").eqNullSafe(F.lit(note))).select(*ids, *rest)
         if self.mutual:
             return good.unionByName(good.toDF("trustee", "truster", *good.columns[2:]))
         return good

@@ -1,5 +1,6 @@
 """Read, validate and clean every input of a job. docs/inputs.md says what is accepted."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,11 +12,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StringType
 
-from socialrec_spark.data.checks import check_rows, overlap, rating_scale
+from socialrec_spark.data.checks import check_overlap, check_rows, overlap, rating_scale
 from socialrec_spark.data.clean import Cleaned, clean, union
-from socialrec_spark.data.columns import ID_SPACES, Table, shape_of
+from socialrec_spark.data.columns import ID_SPACES, Table, choose_columns, shape_of
 from socialrec_spark.data.files import SPARK_ERRORS
 from socialrec_spark.data.readers import Reader, stored_table
+from socialrec_spark.data.rows import parse_rows
 from socialrec_spark.data.sources import InputSettings, Sources
 from socialrec_spark.errors import InputError
 
@@ -36,6 +38,8 @@ class Inputs:
     """`user, item, rating[, time]`, one row per pair."""
     trust: DataFrame | None = None
     """`truster, trustee, strength[, time]`, one row per edge, with strength above 0 and no self-trust."""
+    distrust: DataFrame | None = None
+    """As `trust`, for the edges whose strength is 0 or less."""
     test: DataFrame | None = None
     pairs: DataFrame | None = None
     groups: DataFrame | None = None
@@ -63,10 +67,13 @@ def load_inputs(
     settings: InputSettings,
     scratch: str,
     like: Mapping[str, DataType] | None = None,
+    on_counted: Callable[[dict[str, Any]], None] | None = None,
 ) -> Inputs:
     """Read `sources`. Converted files go under `scratch`, which must outlive the result.
 
     `like` gives the `user` and `item` id types of a saved model. They are kept if every id converts to them.
+    The inputs then only add to that model, so the checks on a whole data set are left out.
+    `on_counted` sees the summary before those checks.
     """
     openers = {
         name: (
@@ -75,7 +82,17 @@ def load_inputs(
         )
         for name, source in sources.given().items()
     }
-    return _load(openers, settings, like or {})
+    return _load(openers, settings, like or {}, on_counted)
+
+
+def content_fingerprint(spark: SparkSession, name: str, source: str, settings: InputSettings) -> str:
+    """For a table, view or database, which can change without a trace in any listing: a sum over the rows read."""
+    shape = shape_of(name, settings)
+    with _blaming(f"{name} ({settings.redact(source)})", settings):
+        (table,) = Reader(spark, shape, settings, scratch="").open(source)
+        rows = parse_rows(table, choose_columns(table, shape), shape, settings)
+        count, total = rows.agg(F.count("*"), F.sum(F.xxhash64(*rows.columns).cast("decimal(38,0)"))).collect()[0]
+    return hashlib.sha256(f"{rows.schema.simpleString()} {count} {total}".encode()).hexdigest()
 
 
 def from_frames(
@@ -99,6 +116,7 @@ def _load(
     openers: Mapping[str, tuple[str, Callable[[], Sequence[Table]]]],
     settings: InputSettings,
     like: Mapping[str, DataType],
+    on_counted: Callable[[dict[str, Any]], None] | None = None,
 ) -> Inputs:
     if not openers:
         return Inputs()
@@ -111,13 +129,20 @@ def _load(
         with _blaming("An input cannot be read", settings, only=_DAMAGED):
             types = _tally(inputs, like)
         for cleaned in inputs.values():
-            check_rows(cleaned, settings)
-        scale = rating_scale(inputs["ratings"], settings) if "ratings" in inputs else None
-        if scale is None and settings.ratingMin is not None and settings.ratingMax is not None:
-            scale = settings.ratingMin, settings.ratingMax
+            check_rows(cleaned, settings, adds_to_model=bool(like))
         frames: dict[str, Any] = {name: cleaned.rows(types) for name, cleaned in inputs.items()}
         summary: dict[str, Any] = {name: cleaned.summary() for name, cleaned in inputs.items()}
-        summary["overlap"] = overlap(frames)
+        summary["overlap"] = {} if like else overlap(frames)
+        if "ratings" in summary["overlap"]:
+            summary["ratings"]["users"] = summary["overlap"].pop("ratings")["users"]
+        if on_counted:
+            on_counted(summary)
+        check_overlap(frames, summary["overlap"])
+        scale = rating_scale(inputs["ratings"], settings) if "ratings" in inputs and not like else None
+        if scale is None and settings.ratingMin is not None and settings.ratingMax is not None:
+            scale = settings.ratingMin, settings.ratingMax
+        if "trust" in inputs:
+            frames["distrust"] = inputs["trust"].rows(types, "distrust")
         summary["id_types"] = {space: stored.simpleString() for space, stored in types.items()}
         summary["scale"] = scale and list(scale)
         on_failure.pop_all()

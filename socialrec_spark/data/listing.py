@@ -1,7 +1,6 @@
 """What can be told of a job's inputs from one listing of their files. Nothing is parsed."""
 
 import hashlib
-import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote
@@ -13,7 +12,7 @@ from socialrec_spark.data.files import SPARK_ERRORS, File, Storage, is_table
 
 class Listing:
     def __init__(self, spark: SparkSession, sources: Mapping[str, str]) -> None:
-        storage = Storage(spark)
+        self.sources, storage = sources, Storage(spark)
         self._files: dict[str, list[File]] = {}
         self.paths: list[str] = []
         """The qualified files, folders and glob matches that are read. For a table, the folders of its files."""
@@ -32,17 +31,10 @@ class Listing:
         listings = self._files.values()
         return sum(file.size for files in listings for file in files) if all(listings) else None
 
-    def fingerprints(self) -> dict[str, str]:
-        """An identity for each input: a hash of its files' paths, sizes and modification times.
-
-        A table, view or database can change without a trace in any listing. It gets a new random identity each time,
-        starting with `unknown-`, so that it never passes for unchanged.
-        """
-        identities = {}
-        for name, files in self._files.items():
-            facts = repr([(file.path, file.size, file.modified) for file in files])
-            identities[name] = hashlib.sha256(facts.encode()).hexdigest() if files else f"unknown-{uuid.uuid4().hex}"
-        return identities
+    def fingerprint(self, name: str) -> str | None:
+        """A hash of the paths, sizes and modification times of an input's files, if it is made of files."""
+        facts = [(file.path, file.size, file.modified) for file in self._files[name]]
+        return hashlib.sha256(repr(facts).encode()).hexdigest() if facts else None
 
 
 def _or_nothing(listing: Callable[[str], list[Any]], source: str) -> list[Any]:

@@ -13,7 +13,7 @@ from socialrec_spark.data.convert import convert, from_matlab, to_utf8, unpack
 from socialrec_spark.data.files import SPARK_ERRORS, Storage, is_table
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
-from socialrec_spark.storage import glob_escape
+from socialrec_spark.storage import file_reader, glob_escape
 
 _MAGIC = {b"PAR1": "parquet", b"ORC": "orc", b"Obj\x01": "avro", b"MATLAB ": "matlab"}
 _ARCHIVE_MAGIC = (b"PK\x03\x04", b"\x1f\x8b", b"BZh9", b"\xfd7zXZ")
@@ -50,6 +50,7 @@ class Reader:
         matches = [] if self.format == "table" else self.storage.matches(source)
         if not matches:
             if self.format == "table" or is_table(self.spark, source):
+                self.spark.catalog.refreshTable(source)  # Spark remembers a table's files, and may hold its rows
                 return [stored_table(self.spark.read.options(**self.options).table(source), F.lit(source))]
             raise InputError("there is no such file, folder or table")
         files = self.storage.files(source)
@@ -137,7 +138,10 @@ class Reader:
 
     def _load(self, format: str, paths: str | list[str] | None, file: Column, **defaults: str | bool | None) -> Table:
         options = {key: value for key, value in defaults.items() if value is not None} | self.options
-        load = partial(self.spark.read.format(format).options(**options).load, paths)
+        load = partial(
+            (self.spark.read if format == "jdbc" else file_reader(self.spark)).format(format).options(**options).load,
+            paths,
+        )
         try:
             frame = load()
         except SPARK_ERRORS as error:

@@ -36,7 +36,10 @@ def parse_rows(table: Table, chosen: dict[str, int], shape: Shape, settings: Inp
     if shape.value in chosen:
         faults += _value_faults(shape.value, settings)
     if "time" in chosen:
-        faults.append((F.col("_time").isNull(), "the time is missing or unreadable (see the setting timeFormat)"))
+        faults += [
+            (F.col(f"_c{chosen['time']}").isNull(), "the time is missing (to do without times, leave that column out)"),
+            (F.col("_time").isNull(), "the time is unreadable (see the setting timeFormat)"),
+        ]
     reason = reduce(lambda cases, fault: cases.when(*fault), faults[1:], F.when(*faults[0]))
     frame = _filtered(frame.withColumn("_reason", reason), table, list(parsed), settings.reader(shape.name)[2])
 

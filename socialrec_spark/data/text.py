@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from socialrec_spark.data.columns import NUMBER, Shape, quoted, role_of
 from socialrec_spark.data.sources import Options
 from socialrec_spark.errors import InputError
+from socialrec_spark.storage import file_reader
 
 SAMPLE_BYTES = 2**16
 MAX_LINE_BYTES = 2**20
@@ -145,7 +146,7 @@ def read_text(spark: SparkSession, paths: list[str], layout: Layout, options: Op
     """String columns `_c0`, `_c1`, ..., with `_skip` for titles and empty rows, and `_ragged` for malformed lines."""
     cells = [f"_c{place}" for place in range(layout.width)]
     if layout.aligned:
-        lines = spark.read.options(**options).text(paths)
+        lines = file_reader(spark).options(**options).text(paths)
         fields = lines.withColumn("_cells", F.expr(r"split(trim(BOTH ' \t' FROM value), '[ \t]+')"))
         frame = fields.selectExpr(
             *[f"nullif(get(_cells, {place}), '') AS {cell}" for place, cell in enumerate(cells)],
@@ -165,7 +166,7 @@ def read_text(spark: SparkSession, paths: list[str], layout: Layout, options: Op
             "ignoretrailingwhitespace": True,
         }
         schema = ", ".join(f"{name} string" for name in [*cells, "_ragged"])
-        frame = spark.read.options(**defaults | options | fixed).schema(schema).csv(paths)
+        frame = file_reader(spark).options(**defaults | options | fixed).schema(schema).csv(paths)
     skip = F.coalesce(*cells).isNull()
     if layout.preamble:
         above = [[cell for cell in row[: layout.width] if cell] or [""] for row in layout.preamble]

@@ -79,7 +79,10 @@ def _time_cut(inputs: Inputs, settings: SplitSettings) -> float:
     """Unix seconds. The quantile comes from a histogram, since Spark's own estimate varies from run to run."""
     assert inputs.ratings is not None
     if "time" not in inputs.ratings.columns:
-        raise InputError("split = time needs a time column in the ratings. Name it with --ratings-columns.")
+        raise InputError(
+            "split = time needs a time column in the ratings, and none was found. If they have one, give every "
+            "column's role, as in --ratings-columns user,item,rating,time. If not, set split = holdout."
+        )
     first, last = inputs.summary["ratings"]["unix_time_range"]
     if settings.timeCut:
         cut = settings.timeCut.replace(tzinfo=settings.timeCut.tzinfo or UTC).timestamp()

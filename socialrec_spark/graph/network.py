@@ -13,9 +13,12 @@ from socialrec_spark.blocks.frames import to_frame, to_table
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.table import Table, row_counts
+from socialrec_spark.data.files import SPARK_ERRORS
 from socialrec_spark.graph.hops import friends_of_friends
 from socialrec_spark.graph.pagerank import InfluenceSettings, page_rank
 from socialrec_spark.progress import stage
+
+_ATTEMPTS = 3
 
 type Keeper = Callable[[Callable[[], DataFrame]], DataFrame]
 """Gives the table that its argument computes, perhaps from storage."""
@@ -32,6 +35,11 @@ class Network:
     def of(cls, space: Space, trust: DataFrame, keep: Keeper | None = None) -> Self:
         edges = space.pack_links(trust, "truster", "trustee", "CAST(strength AS FLOAT) AS strength")
         return cls(space, edges.store(now=False), keep)
+
+    def frame(self) -> DataFrame:
+        """`truster, trustee, strength`."""
+        edges = to_frame(self.trustees.blocks.map(Block.entries), "row int, column int, strength float")
+        return self.space.users.decode(edges.toDF("truster", "trustee", "strength"), "truster", "trustee")
 
     @cached_property
     def trusters(self) -> Matrix:
@@ -59,12 +67,22 @@ class Network:
     def influence(self, settings: InfluenceSettings) -> Table:
         settings = InfluenceSettings.within(settings)
         if settings not in self.known_influence:
-            with stage("PageRank"), ExitStack() as caches:
-                keep = self._keep if self._keep and not self.known_influence else lambda compute: compute()
+            with stage("PageRank"):
+                self.known_influence[settings] = self._influence(settings, _ATTEMPTS)
+        return self.known_influence[settings]
+
+    def _influence(self, settings: InfluenceSettings, attempts: int) -> Table:
+        keep = self._keep if self._keep and not self.known_influence else lambda compute: compute()
+        try:
+            with ExitStack() as caches:
                 ranks = self.space.users.encode(keep(lambda: self.ranks(settings, caches)), "user", "row")
                 vectors = ranks.selectExpr("row", "array(CAST(pagerank AS FLOAT)) AS vector")
-                self.known_influence[settings] = to_table(vectors, self.space.layout, self.space.users.size, 1)
-        return self.known_influence[settings]
+                return to_table(vectors, self.space.layout, self.space.users.size, 1)
+        except SPARK_ERRORS as error:
+            # Outside a job, Pregel's checkpoints are on the executors, and go with one that is lost.
+            if attempts == 1 or "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND" not in str(error):
+                raise
+            return self._influence(settings, attempts - 1)
 
     def ranks(self, settings: InfluenceSettings, caches: ExitStack) -> DataFrame:
         """`user` and `pagerank`, cheap to read until `caches` closes."""
@@ -75,7 +93,8 @@ class Network:
         )
         edges = to_frame(entries, "src bigint, dst bigint, strength double")
         count = int(self.trustees.blocks.map(lambda block: len(block.indices)).sum())
-        return users.decode(caches.enter_context(page_rank(edges, users.size, count, settings)), "user")
+        ranks = page_rank(edges, users.size, count, settings, durable=self._keep is not None)
+        return users.decode(caches.enter_context(ranks), "user")
 
     def shares(self, settings: InfluenceSettings, exponent: float) -> Matrix:
         """`weight`: each trustee's share of their truster's trust, by influence to the power `exponent`."""

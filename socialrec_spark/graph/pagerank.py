@@ -1,5 +1,6 @@
 """PageRank through GraphFrames."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,10 +26,13 @@ class InfluenceSettings(Settings):
 
 
 @contextmanager
-def page_rank(edges: DataFrame, size: int, edge_count: int, settings: InfluenceSettings) -> Iterator[DataFrame]:
+def page_rank(
+    edges: DataFrame, size: int, edge_count: int, settings: InfluenceSettings, durable: bool
+) -> Iterator[DataFrame]:
     """`user` and `pagerank`, summing to 1, for the vertices from 1 to below `size`. Cached inside the `with`.
 
-    `edges` holds distinct long `src` and `dst`, and `strength`.
+    `edges` holds distinct long `src` and `dst`, and `strength`. With `durable`, checkpoints go to the session's
+    checkpoint folder, which the caller must clear: GraphFrames leaves them there.
     """
     spark = edges.sparkSession
     ensure_graphframes(spark)
@@ -36,15 +40,17 @@ def page_rank(edges: DataFrame, size: int, edge_count: int, settings: InfluenceS
     busy = min(spark.sparkContext.defaultParallelism, 1 + edge_count // _LEAST_EDGES)
     partitions = busy * (1 + edge_count // (busy * _MOST_EDGES))
     vertices = spark.range(1, size, numPartitions=partitions)
-    if settings.weightedTrust:
-        route = by_pregel
-    elif fits_graphx(spark, size, edge_count):
-        route = by_graphx
-    else:
+    edges, label = edges.coalesce(partitions), f"PageRank {uuid.uuid4().hex}"
+    in_memory = not settings.weightedTrust and fits_graphx(spark, size, edge_count)
+    if not (in_memory or settings.weightedTrust):
         step("The graph outgrows Spark's memory, so PageRank takes the slower route that spills to disk")
-        route, edges = by_pregel, edges.withColumn("strength", F.lit(1.0))
-    with _freeing_new_caches(spark):
-        yield route(vertices, edges.coalesce(partitions), settings).toDF("user", "pagerank")
+        edges = edges.withColumn("strength", F.lit(1.0))
+    try:
+        with _labelled_rdds(spark, label):
+            ranks = by_graphx(vertices, edges, settings) if in_memory else by_pregel(vertices, edges, settings, durable)
+        yield ranks.toDF("user", "pagerank")
+    finally:
+        _unpersist_labelled(spark, label)
 
 
 def fits_graphx(spark: SparkSession, vertices: int, edges: int) -> bool:
@@ -68,7 +74,7 @@ def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings
     return ranked.vertices.select("id", F.col("pagerank") / vertices.count())
 
 
-def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
+def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings, durable: bool = False) -> DataFrame:
     """What dangling vertices hold is dropped. Scaling to 1 at the end is the same as spreading it evenly."""
     from graphframes import GraphFrame
     from graphframes.lib import Pregel
@@ -79,7 +85,7 @@ def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings
     masses = (
         GraphFrame(vertices, shares)
         .pregel.setMaxIter(settings.pagerankRounds)
-        .setUseLocalCheckpoints(vertices.sparkSession.sparkContext.getCheckpointDir() is None)
+        .setUseLocalCheckpoints(not durable)
         .required_edge_columns("share")
         .withVertexColumn("mass", F.lit(1.0), 1 - settings.damping + received)
         .sendMsgToDst(Pregel.src("mass") * Pregel.edge("share"))
@@ -92,13 +98,19 @@ def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings
 
 
 @contextmanager
-def _freeing_new_caches(spark: SparkSession) -> Iterator[None]:
-    """GraphFrames caches RDDs that it gives no handle on."""
-    context = spark.sparkContext._jsc
-    before = set(context.getPersistentRDDs())
+def _labelled_rdds(spark: SparkSession, label: str) -> Iterator[None]:
+    """RDDs that this thread makes meanwhile name `label` as their origin."""
+    context = spark.sparkContext
+    before = context.getLocalProperty("callSite.short")
+    context.setLocalProperty("callSite.short", label)
     try:
         yield
     finally:
-        for key, rdd in context.getPersistentRDDs().items():
-            if key not in before and "PythonRDD" not in rdd.toString():  # those are our own blocks
-                rdd.unpersist(False)
+        context.setLocalProperty("callSite.short", before)  # type: ignore[arg-type]
+
+
+def _unpersist_labelled(spark: SparkSession, label: str) -> None:
+    """GraphFrames caches RDDs that it gives no handle on. Other threads' caches must stay."""
+    for rdd in spark.sparkContext._jsc.getPersistentRDDs().values():
+        if rdd.toString().endswith(label):
+            rdd.unpersist(False)

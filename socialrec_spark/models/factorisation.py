@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field
 
 from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.errors import InputError
 from socialrec_spark.models.penalties import estimate_penalties
 from socialrec_spark.models.training import Training, Validation
 from socialrec_spark.progress import note, stage, step
@@ -118,9 +117,6 @@ def _search(validation: Validation, given: FactorSettings) -> tuple[FactorSettin
 
 def fit_factors(training: Training, settings: FactorSettings, start: Factors | None = None) -> Factors:
     """ALS on the real ratings, with settings that are settled."""
-
-    if start and start.users.width != settings.rank + 1:
-        raise InputError(f"The model to start from has rank {start.users.width - 1}, but rank is {settings.rank}.")
 
     def compute() -> Factors:
         with stage("Factorisation"):

@@ -1,29 +1,38 @@
 """`RecommenderModel`: a trained method, with the ratings and trust that it needs for scoring."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
+from socialrec_spark.blocks.index import UNKNOWN, IdIndex
+from socialrec_spark.blocks.lifetime import collect_garbage, evaluated_once
 from socialrec_spark.blocks.matrix import Columns, Matrix
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
+from socialrec_spark.data.clean import union
 from socialrec_spark.data.columns import quoted
+from socialrec_spark.data.ids import cast_id
 from socialrec_spark.data.inputs import Inputs
 from socialrec_spark.errors import InputError
 from socialrec_spark.graph.network import Network
 from socialrec_spark.graph.pagerank import InfluenceSettings
+from socialrec_spark.models.columns import joined_by_pair, nested, require_columns
 from socialrec_spark.models.lists.fitting import Ranker, fit_ranker, fold_into_ranker
 from socialrec_spark.models.lists.serving import Audience, lists_frame, make_lists
 from socialrec_spark.models.lists.settings import ServingSettings
-from socialrec_spark.models.ml import FittedModel, nested, require_columns
+from socialrec_spark.models.ml import FittedModel
 from socialrec_spark.models.parts import realign, storable
 from socialrec_spark.models.predictor import Predictor, Trained, predict_frame
 from socialrec_spark.models.preparing import cleaned
+from socialrec_spark.models.saved_folder import SavedFolder
 from socialrec_spark.models.training import Training
-from socialrec_spark.models.updating import merged
+from socialrec_spark.models.updating import changed_users, merged, with_id_types
 from socialrec_spark.solvers.factors import Factors
+from socialrec_spark.storage import Location
 
 
 @storable
@@ -34,6 +43,8 @@ class Fit:
     trust: Matrix | None
     user_influence: Table | None
     ranker: Ranker | None = None  # learnt when lists are first asked for
+    # It started from a model that had trained on ratings which `ratings` lacks, so they are not all that it has seen.
+    inherits_other_ratings: bool = False
 
 
 class RecommenderModel(FittedModel):
@@ -41,6 +52,10 @@ class RecommenderModel(FittedModel):
 
     parts: Fit
     training: Training
+    list_start: tuple[Table, Table] | None = None  # an earlier ranker's vectors, in this model's space
+    # After a fold-in: the model as it was trained, which still answers for everyone but the changed users.
+    _unfolded: RecommenderModel | None = None
+    _changed: IdIndex
 
     @classmethod
     def of(cls, training: Training, settings: Any, predictor: Predictor | None) -> Self:
@@ -70,9 +85,23 @@ class RecommenderModel(FittedModel):
 
     @property
     def ranker(self) -> Ranker:
-        if self.parts.ranker is None:
-            self.parts = replace(self.parts, ranker=fit_ranker(self.training, self.settings))
+        if self.parts.ranker is None and self._unfolded:
+            earlier = realign(self._unfolded.ranker, self._unfolded.space, self.space)
+            changed = self.space.flags(self.space.users, self._changed.frame.select("id"))
+            self.parts = replace(self.parts, ranker=fold_into_ranker(earlier, self.training, self.settings, changed))
+        elif self.parts.ranker is None:
+            self.parts = replace(self.parts, ranker=fit_ranker(self.training, self.settings, self.list_start))
         return cast(Ranker, self.parts.ranker)
+
+    def answer(
+        self, rows: DataFrame, ask: Callable[[RecommenderModel, DataFrame], DataFrame], user: str = "user"
+    ) -> DataFrame:
+        """What `ask` makes of `rows`. After a fold-in, it puts unchanged users to the model as it was trained."""
+        if self._unfolded is None:
+            return ask(self, rows)
+        marked = self._changed.encode(rows, user, "_changed")
+        changed, others = (marked.where(f"_changed {test} {UNKNOWN}").drop("_changed") for test in ("!=", "="))
+        return ask(self, changed).unionByName(ask(self._copyValues(self._unfolded), others))
 
     def recommend(
         self,
@@ -91,8 +120,31 @@ class RecommenderModel(FittedModel):
             raise InputError(f"A list needs at least one entry, not {top}.")
         names = self.columns
         ids = [_ids(users, names.userCol), _ids(allowed, names.itemCol), _ids(blocked, names.itemCol)]
-        audience, asked = Audience(*ids), ServingSettings.parse({"top": top, **serving})
-        return self.lists_frame(self.lists(audience, asked), audience, asked)
+        collect_garbage(self.space.layout.spark)
+        return self.lists_for(Audience(*ids), ServingSettings.parse({"top": top, **serving}))
+
+    def lists_for(self, audience: Audience, serving: ServingSettings) -> DataFrame:
+        def ask(model: RecommenderModel, users: DataFrame | None) -> DataFrame:
+            asking = replace(audience, users=users)
+            return model.lists_frame(model.lists(asking, serving), asking, serving)
+
+        if self._unfolded is None:
+            return ask(self, audience.users)
+        types, old = self.space.id_types, self._unfolded.space.id_types
+        everyone = [
+            with_id_types(model.space.users.frame.selectExpr("id AS user"), types) for model in (self, self._unfolded)
+        ]
+
+        def ask_in_our_types(model: RecommenderModel, users: DataFrame) -> DataFrame:
+            lists = ask(model, users)
+            lists = lists.withColumn("item", cast_id(F.col("item"), lists.schema["item"].dataType, types["item"]))
+            if serving.nameTrustees and model is not self:
+                return lists.withColumn(
+                    "trustees", F.transform("trustees", lambda one: cast_id(one, old["user"], types["user"]))
+                )
+            return lists
+
+        return self.answer(union(everyone) if audience.users is None else audience.users.toDF("user"), ask_in_our_types)
 
     def lists_frame(self, entries: Blocks[Columns], audience: Audience, serving: ServingSettings) -> DataFrame:
         """A saved model's `nameTrustees` is not inherited: names are given only to whoever asks for them."""
@@ -110,24 +162,51 @@ class RecommenderModel(FittedModel):
         return self._nested(self.recommend(numItems, dataset))
 
     def foldIn(self, ratings: DataFrame | None = None, trust: DataFrame | None = None) -> Self:
-        """A new model in which the users of these new ratings and edges are solved again. Items stay as they are."""
+        """A new model in which users whose own ratings or edges have changed are solved again.
+
+        A trust row of strength 0 or less withdraws that edge. Items, and all other users' answers, stay as they are.
+        """
         with cleaned(ratings, trust, self.columns, self.settings, like=self.space.id_types) as inputs:
             return self.updated(inputs)
 
     def updated(self, inputs: Inputs) -> Self:
         if inputs.ratings is None and inputs.trust is None:
             return self
-        settings, (training, changed) = self.settings, merged(self.training, inputs, self.settings)
+        settings, layout = self.settings, self.space.layout
+        changed = IdIndex.of(changed_users(self.training, inputs, settings), layout)
+        if changed.size == 1:
+            return self
+        training = merged(self.training, inputs, settings)
+        training.materialise()
         predictor = realign(self.parts.predictor, self.space, training.space)
-        ranker = realign(self.parts.ranker, self.space, training.space)
-        model = self.of(training, settings, predictor.fold_in(training, settings, changed) if predictor else None)
-        model.parts = replace(model.parts, ranker=ranker and fold_into_ranker(ranker, training, settings, changed))
+        flags = training.space.flags(training.space.users, changed.frame.select("id")).store()
+        model = self.of(training, settings, predictor.fold_in(training, settings, flags) if predictor else None)
+        model.parts = replace(model.parts, inherits_other_ratings=self.parts.inherits_other_ratings)
+        model._unfolded, model._changed = self._unfolded or self.copy(), changed
+        if self._unfolded:
+            ids = [index.frame.selectExpr("id AS user") for index in (self._changed, changed)]
+            model._changed = IdIndex.of(union([with_id_types(one, training.space.id_types) for one in ids]), layout)
         return model.setParams(**dict(self.columns))
 
     def _nested(self, lists: DataFrame) -> DataFrame:
-        names = self.columns
-        renamed = lists.withColumnsRenamed({"user": names.userCol, "item": names.itemCol, "predicted_rating": "rating"})
-        return nested(renamed, names.userCol, *renamed.columns[2:])
+        names = {"user": self.columns.userCol, "item": self.columns.itemCol, "predicted_rating": "rating"}
+        return nested(lists, "user", lists.columns[2:], names)
+
+    def _score(self, rows: DataFrame) -> DataFrame:
+        return self.answer(rows, lambda model, theirs: joined_by_pair(model.space, theirs, model._predict), "_user")
+
+    def _save_data(self, folder: Location) -> None:
+        super()._save_data(folder)
+        if self._unfolded:
+            self._unfolded._save_data(folder / "unfolded")
+            self._changed.frame.write.parquet(str(folder / "changed_users"))
+
+    def _load_data(self, folder: SavedFolder) -> None:
+        super()._load_data(folder)
+        if folder.has("unfolded"):
+            self._unfolded = self.copy()
+            self._unfolded._load_data(folder / "unfolded")
+            self._changed = IdIndex(folder.read_table("changed_users"), self.space.layout.broadcast_bytes)
 
     def _predict(self, pairs: Matrix) -> DataFrame:
         return predict_frame(self.training, pairs, self.trained, {}).drop("basis")
@@ -138,4 +217,5 @@ def _ids(frame: DataFrame | None, column: str) -> DataFrame | None:
         return None
     if len(frame.columns) > 1:
         require_columns(frame, [column])
-    return frame.select(quoted(column)) if len(frame.columns) > 1 else frame
+        frame = frame.select(quoted(column))
+    return evaluated_once(frame.toDF("id"), "id")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -10,7 +10,6 @@ from pydantic import Field, model_validator
 from socialrec_spark.blocks.matrix import Block, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
-from socialrec_spark.errors import InputError
 from socialrec_spark.graph.pagerank import InfluenceSettings
 from socialrec_spark.kernels.social import weighted_sums
 from socialrec_spark.kernels.sparse import row_sums
@@ -101,15 +100,13 @@ class InfluenceMF(Recommender):
             return chosen.but(socialWeight=min(_PULLS, key=error))
 
     @classmethod
-    def train(cls, training: Training, settings: InfluenceMFSettings, start: Predictor | None = None) -> Predictor:
-        if settings.form == "paper" and isinstance(start, LogisticPredictor | None):
+    def train(cls, training: Training, settings: InfluenceMFSettings, start: Any = None) -> Predictor:
+        if settings.form == "paper":
             with stage("Factorisation"):
                 return run_for(settings.maxIter, _descent(training, settings, start))
-        if settings.form == "biased" and isinstance(start, FactorPredictor | None):
-            plain = fit_factors(training, settings, start.factors if start else None)
-            with stage("Factorisation"):
-                return SocialPredictor(_pulled(training, settings, plain))
-        raise InputError(f"The model to start from is not of the form {settings.form!r}.")
+        plain = fit_factors(training, settings, start.factors if start else None)
+        with stage("Factorisation"):
+            return SocialPredictor(_pulled(training, settings, plain))
 
     @classmethod
     def search_space(cls, settings: InfluenceMFSettings) -> SearchSpace:

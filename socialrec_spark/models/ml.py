@@ -1,7 +1,6 @@
 """What makes our models citizens of pyspark.ml: `transform`, saving and loading."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any, Self
 
 from pyspark.ml import Model
@@ -13,16 +12,17 @@ from pyspark.ml.util import (
     MLReader,
     MLWriter,
 )
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 
+from socialrec_spark.blocks.lifetime import collect_garbage
 from socialrec_spark.blocks.matrix import Matrix
 from socialrec_spark.blocks.space import LayoutSettings, Space
-from socialrec_spark.data.columns import quoted
 from socialrec_spark.errors import InputError
+from socialrec_spark.models.columns import joined_by_pair, with_results
 from socialrec_spark.models.params import Configured
-from socialrec_spark.models.saving import load_parts, read_manifest, save_parts
-from socialrec_spark.storage import Location
+from socialrec_spark.models.saved_folder import SavedFolder, record_files
+from socialrec_spark.models.saving import load_parts, save_parts
+from socialrec_spark.storage import Location, require_shared
 
 
 class Saved(Configured, DefaultParamsWritable, DefaultParamsReadable):
@@ -38,7 +38,7 @@ class Saved(Configured, DefaultParamsWritable, DefaultParamsReadable):
     def _save_data(self, folder: Location) -> None:
         pass
 
-    def _load_data(self, spark: SparkSession, folder: Location) -> None:
+    def _load_data(self, folder: SavedFolder) -> None:
         pass
 
 
@@ -48,8 +48,9 @@ class _Writer(DefaultParamsWriter):
         self._instance = instance
 
     def save(self, path: str) -> None:
-        """Write aside first: a loaded model may still be reading the folder that it replaces."""
+        """Write aside first, so that a failure leaves the old folder as it was."""
         folder = Location(self.sparkSession, path)
+        require_shared(self.sparkSession, folder.parent)
         if not folder.exists():
             return self.saveImpl(str(folder))
         if not self.shouldOverwrite:
@@ -62,7 +63,9 @@ class _Writer(DefaultParamsWriter):
 
     def saveImpl(self, path: str) -> None:
         super().saveImpl(path)
-        self._instance._save_data(Location(self.sparkSession, path))
+        folder = Location(self.sparkSession, path)
+        self._instance._save_data(folder)
+        record_files(folder)
 
 
 class _Reader(MLReader):
@@ -71,23 +74,22 @@ class _Reader(MLReader):
         self._kind = kind
 
     def load(self, path: str) -> Saved:
-        folder = Location(self.sparkSession, path)
-        metadata = saved_metadata(self.sparkSession, folder)
+        collect_garbage(self.sparkSession)
+        folder = SavedFolder.open(self.sparkSession, Location(self.sparkSession, path))
+        metadata = saved_metadata(folder)
         if (found := metadata["class"].rpartition(".")[2]) != self._kind.__name__:
-            raise InputError(f"{folder} holds a {found}, not a {self._kind.__name__}.")
+            raise InputError(f"{folder.location} holds a {found}, not a {self._kind.__name__}.")
         instance = self._kind()
         instance._resetUid(metadata["uid"])
         DefaultParamsReader.getAndSetParams(instance, metadata)
-        instance._load_data(self.sparkSession, folder)
+        instance._load_data(folder)
         return instance
 
 
-def saved_metadata(spark: SparkSession, folder: Location) -> dict[str, Any]:
-    if (folder / "model.json").exists():
-        read_manifest(folder)  # a newer format is refused before its settings can puzzle us
-    if not (folder / "metadata").exists():
-        raise InputError(f"{folder} is not a saved model.")
-    return DefaultParamsReader.loadMetadata(folder.pattern, spark.sparkContext)
+def saved_metadata(folder: SavedFolder) -> dict[str, Any]:
+    """The class and the Params, which Spark writes as one line of JSON."""
+    files = folder / "metadata"
+    return files.read_json(max(files.files, key=files.files.__getitem__))
 
 
 class FittedModel(Saved, Model):
@@ -106,30 +108,18 @@ class FittedModel(Saved, Model):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         names = self.columns
-        require_columns(dataset, [names.userCol, names.itemCol])
-        if names.predictionCol in dataset.columns:
-            raise InputError(f"The column {names.predictionCol!r} exists already. Set another predictionCol.")
-        encoded = self.space.encode(dataset, names.userCol, names.itemCol)
-        predicted = self._predict(self.space.pack_pairs(encoded))
-        results = [name for name in predicted.columns if not name.startswith("_")]
-        renamed = {name: names.predictionCol + ("" if name == "prediction" else f"_{name}") for name in results}
-        joined = encoded.join(predicted.withColumnsRenamed(renamed), ["_row", "_column"], "left")
-        return joined.select(*map(quoted, [*dataset.columns, *renamed.values()]))
+
+        def name_of(result: str) -> str:
+            return names.predictionCol + ("" if result == "prediction" else f"_{result}")
+
+        return with_results(dataset, names.userCol, names.itemCol, self._score, name_of)
+
+    def _score(self, rows: DataFrame) -> DataFrame:
+        """`rows`, whose ids are `_user` and `_item`, with the results."""
+        return joined_by_pair(self.space, rows, self._predict)
 
     def _save_data(self, folder: Location) -> None:
         save_parts(folder, self.space, self.parts)
 
-    def _load_data(self, spark: SparkSession, folder: Location) -> None:
-        self.holding(*load_parts(spark, folder, LayoutSettings.within(self.settings)))
-
-
-def require_columns(frame: DataFrame, names: Sequence[str]) -> None:
-    for name in names:
-        if name not in frame.columns:
-            raise InputError(f"There is no column {name!r} among {frame.columns}.")
-
-
-def nested(lists: DataFrame, owner: str, *fields: str) -> DataFrame:
-    """Rows with a `rank` as MLlib gives them: `owner`, and an array of `recommendations`."""
-    entry = F.struct("rank", F.struct(*map(quoted, fields)).alias("entry"))
-    return lists.groupBy(quoted(owner)).agg(F.sort_array(F.collect_list(entry))["entry"].alias("recommendations"))
+    def _load_data(self, folder: SavedFolder) -> None:
+        self.holding(*load_parts(folder, LayoutSettings.within(self.settings)))

@@ -10,12 +10,13 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType
 
 from socialrec_spark.blocks.index import UNKNOWN
+from socialrec_spark.blocks.lifetime import collect_garbage, evaluated_once
 from socialrec_spark.blocks.matrix import Block, Matrix
 from socialrec_spark.blocks.space import LayoutSettings, Space, require_classic
 from socialrec_spark.data.columns import quoted
 from socialrec_spark.data.inputs import Inputs, InputSettings, from_frames
 from socialrec_spark.graph.network import Keeper, Network
-from socialrec_spark.models.ml import require_columns
+from socialrec_spark.models.columns import require_columns
 from socialrec_spark.models.params import ColumnSettings
 from socialrec_spark.models.preflight import preflight
 from socialrec_spark.models.settings import ModelSettings
@@ -23,8 +24,9 @@ from socialrec_spark.models.training import Training
 from socialrec_spark.progress import stage
 
 REPEATED = "the ids of an earlier row"
+_NULL_ID = "a null id"
 _FAULTS = (
-    "a null id",
+    _NULL_ID,
     "a rating that is null, infinite or not a number",
     "a weight that is negative, null or infinite",
     REPEATED,
@@ -44,6 +46,7 @@ def cleaned(
     for frame in (ratings, trust):
         if frame is not None:
             require_classic(frame.sparkSession)
+            collect_garbage(frame.sparkSession)
     if ratings is not None:
         roles = {"user": names.userCol, "item": names.itemCol}
         if settings.feedback == "explicit" or names.ratingCol in ratings.columns:
@@ -64,9 +67,15 @@ def index(inputs: Inputs, settings: ModelSettings) -> Space:
     assert inputs.ratings is not None
     groups = [] if inputs.groups is None else [inputs.groups]
     space = Space.of(settings, inputs.count("ratings", "trust"), inputs.ratings, inputs.trust, *groups)
-    return replace(
-        space, layout=replace(space.layout, count=preflight(inputs, space, settings).blocks), groups=inputs.groups
-    )
+    layout = replace(space.layout, count=preflight(inputs, space, settings).blocks)
+    return replace(space, layout=layout, groups=None if inputs.groups is None else kept_groups(inputs.groups))
+
+
+def kept_groups(groups: DataFrame) -> DataFrame:
+    """A copy that no longer depends on the files that it came from."""
+    kept = evaluated_once(groups, "group", "user")
+    kept.count()
+    return kept
 
 
 def prepare(inputs: Inputs, settings: ModelSettings, keep_influence: Keeper | None = None) -> Training:
@@ -85,6 +94,14 @@ def pack_ratings(space: Space, ratings: DataFrame) -> Matrix:
 def pack_as_given(ratings: DataFrame, settings: LayoutSettings) -> tuple[Training, dict[str, int]]:
     """Pack `user`, `item` and further numeric columns without the shuffle that cleaning takes, and count the faults."""
     require_classic(ratings.sparkSession)
+    collect_garbage(ratings.sparkSession)
+    training, faults = _pack(ratings, settings)
+    if _NULL_ID in faults:  # or an id that was not there when they were numbered, as in a random sample
+        training, faults = _pack(evaluated_once(ratings, "user", "item"), settings)
+    return training, faults
+
+
+def _pack(ratings: DataFrame, settings: LayoutSettings) -> tuple[Training, dict[str, int]]:
     space = Space.of(settings, ratings.count(), ratings)
     values = [f"try_cast({name} AS FLOAT) AS {name}" for name in ratings.columns[2:]]
     matrix = space.pack(space.encode(ratings), *values).store(now=False)

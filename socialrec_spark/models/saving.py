@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from socialrec_spark.blocks.frames import to_frame, to_matrix, to_table
@@ -15,16 +15,16 @@ from socialrec_spark.blocks.matrix import Block, Columns, Matrix
 from socialrec_spark.blocks.space import LayoutSettings, Space
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.blocks.table import Table
-from socialrec_spark.errors import InputError
-from socialrec_spark.models.parts import KINDS, index_of
+from socialrec_spark.models import format_1
+from socialrec_spark.models.parts import KINDS
+from socialrec_spark.models.saved_folder import FORMAT_VERSION, MANIFEST, SavedFolder
 from socialrec_spark.storage import Location
 
-FORMAT_VERSION = 1
 _VECTORS, _ENTRIES = "part int, row int, vector array<float>", "part int, row int, column int, value float"
 
 
 def save_parts(folder: Location, space: Space, root: Any) -> None:
-    """Write a tree of parts (see `parts`). model.json comes last, so a folder that has it is whole."""
+    """Write a tree of parts (see `parts`)."""
     writer = _Writer()
     tree = writer.describe(root)
     space.users.frame.write.parquet(str(folder / "users"))
@@ -32,46 +32,34 @@ def save_parts(folder: Location, space: Space, root: Any) -> None:
     for name, schema, parts in (("vectors", _VECTORS, writer.vectors), ("entries", _ENTRIES, writer.entries)):
         if parts:
             reduce(DataFrame.union, (to_frame(part, schema) for part in parts)).write.parquet(str(folder / name))
-    (folder / "model.json").write_text(json.dumps({"format": FORMAT_VERSION, "parts": tree}, indent=1))
+    (folder / MANIFEST).write_text(json.dumps({"format": FORMAT_VERSION, "parts": tree}, indent=1))
 
 
-def read_manifest(folder: Location) -> dict[str, Any]:
-    if not (folder / "model.json").exists():
-        raise InputError(f"{folder} is not a saved model: it has no model.json.")
-    manifest = json.loads((folder / "model.json").read_text())
-    if manifest["format"] > FORMAT_VERSION:
-        raise InputError(
-            f"{folder} is in model format {manifest['format']}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade socialrec-spark."
-        )
-    return manifest
-
-
-def load_parts(spark: SparkSession, folder: Location, settings: LayoutSettings) -> tuple[Space, Any]:
-    tree = read_manifest(folder)["parts"]
-
-    def read(name: str, schema: str) -> DataFrame:
-        return spark.read.schema(schema).parquet((folder / name).pattern)
-
-    layout = settings.layout(
-        spark, read("entries", _ENTRIES).count() if (folder / "entries").exists() else read("vectors", _VECTORS).count()
-    )
-    users, items = (
-        IdIndex(spark.read.parquet((folder / name).pattern), layout.broadcast_bytes) for name in ("users", "items")
-    )
-    space = Space(layout, users, items)
+def load_parts(folder: SavedFolder, settings: LayoutSettings) -> tuple[Space, Any]:
+    """Everything is read at once, so the model outlives its folder."""
+    tree = folder.read_json(MANIFEST)["parts"]
+    layout = settings.layout(folder.spark, folder.read_table("entries" if folder.has("entries") else "vectors").count())
+    indexes = {name: IdIndex(folder.read_table(name), layout.broadcast_bytes) for name in ("users", "items")}
+    space = Space(layout, **indexes)  # type: ignore[arg-type]
+    if not folder.has_file_list:
+        for name, index in indexes.items():
+            format_1.check_index(folder, name, index)
 
     def build(name: str, node: Any) -> Any:
         if not isinstance(node, dict) or "kind" not in node:
             return node
+        if node["kind"] not in ("vectors", "entries"):
+            return KINDS[node["kind"]](**{key: build(key, value) for key, value in node["fields"].items()})
+        rows = folder.read_table(node["kind"]).where(F.col("part") == node["part"])
+        ids = "users" if name.startswith(("user", "trust")) else "items"
         if node["kind"] == "vectors":
-            rows = read("vectors", _VECTORS).where(F.col("part") == node["part"])
-            return to_table(rows, layout, index_of(space, name).size, node["width"])
-        if node["kind"] == "entries":
-            rows = read("entries", _ENTRIES).where(F.col("part") == node["part"])
-            value, shape = ("strength", (users.size,) * 2) if name.startswith("trust") else ("rating", space.shape)
-            return to_matrix(rows.select("row", "column", F.col("value").alias(value)), layout, shape).store(now=False)
-        return KINDS[node["kind"]](**{key: build(key, value) for key, value in node["fields"].items()})
+            if not folder.has_file_list:
+                format_1.check_vectors(folder, "vectors", rows, indexes[ids].size, ids)
+            return to_table(rows, layout, indexes[ids].size, node["width"])
+        shape, value = (space.users.size, indexes[ids].size), "strength" if ids == "users" else "rating"
+        if not folder.has_file_list:
+            format_1.check_entries(folder, "entries", rows, shape, ids)
+        return to_matrix(rows.select("row", "column", F.col("value").alias(value)), layout, shape).store()
 
     return space, build("", tree)
 

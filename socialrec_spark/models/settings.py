@@ -12,7 +12,7 @@ class ModelSettings(ListSettings, InfluenceSettings, LayoutSettings, CleaningSet
     taskMegabytes: int = Field(3072, ge=1)
     """The memory that one Python task may need. Blocks are made small enough to fit it."""
     warmIter: int = Field(3, ge=1)
-    """Most iterations when training starts from an earlier model."""
+    """Most iterations, of the rating model and of the lists' factors, when training starts from an earlier model."""
 
     def borrowed_per_user(self) -> int | None:
         """How many ratings the method adds for each user, or None if it keeps all that their links offer."""

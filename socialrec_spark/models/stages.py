@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from socialrec_spark.blocks.frames import from_table
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.graph.network import Network
-from socialrec_spark.models.ml import require_columns
+from socialrec_spark.models.columns import require_columns
 from socialrec_spark.models.params import ColumnSettings
 from socialrec_spark.models.preparing import cleaned, pack_as_given, prepare
 from socialrec_spark.models.trust_wmf import TrustWMFSettings, pseudo_frame

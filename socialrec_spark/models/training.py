@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from pyspark.sql import DataFrame
 
 from socialrec_spark.blocks.demand import Flags, OnDemand
 from socialrec_spark.blocks.matrix import Block, Matrix
@@ -94,6 +95,20 @@ class Training:
         if self.network is None:
             raise InputError("This model needs trust edges: pass --trust to a job, or call setTrust(trust) before fit.")
         return self.network
+
+    def ratings_frame(self) -> DataFrame:
+        """`user, item, rating`."""
+        return self.space.decode(self.by_user.blocks.map(Block.entries), "rating float")
+
+    def count_rated(self, pairs: DataFrame) -> int:
+        """How many of these `user` and `item` pairs are among the ratings."""
+        asked = self.space.pack_pairs(self.space.encode(pairs))
+        return int(self.by_user.blocks.map(lambda mine, theirs: mine.has(theirs).sum(), asked.blocks).sum())
+
+    def materialise(self) -> None:
+        """Pack the rows now, so that they no longer depend on the inputs."""
+        edges = [self.network.trustees.blocks] if self.network else []
+        self.by_user.blocks.map(lambda *_: None, *edges).collect()
 
     def once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """A stage's result. `key` is a name and every setting that the result depends on; only the latest is kept."""

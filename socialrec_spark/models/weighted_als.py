@@ -15,8 +15,9 @@ from socialrec_spark.blocks.table import Table
 from socialrec_spark.data.columns import quoted
 from socialrec_spark.errors import InputError
 from socialrec_spark.kernels.sparse import Rows
+from socialrec_spark.models.columns import nested, require_columns
 from socialrec_spark.models.factorisation import FactorSettings, SolverSettings, fit_factors, tune_factors
-from socialrec_spark.models.ml import FittedModel, Saved, nested, require_columns
+from socialrec_spark.models.ml import FittedModel, Saved
 from socialrec_spark.models.parts import by_id
 from socialrec_spark.models.preparing import REPEATED, pack_as_given
 from socialrec_spark.models.training import Training
@@ -110,10 +111,8 @@ class WeightedALSModel(FittedModel):
 
         entries = ids.map(listed, vectors, highest(queries, other, nothing, count))
         frame = offers.decode(to_frame(entries, "row int, column int, rank int, rating float"), "column")
-        lists = nested(
-            frame.withColumnRenamed("column", offer).withColumnRenamed("row", "_row"), "_row", offer, "rating"
-        )
-        return owners.decode(lists, "_row").withColumnRenamed("_row", owner)
+        lists = owners.decode(nested(frame, "row", ["column", "rating"], {"column": offer}), "row")
+        return lists.toDF(owner, "recommendations")
 
 
 class WeightedALS(Saved, Estimator):

@@ -4,9 +4,13 @@ import argparse
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
 from datetime import datetime
 from typing import Any
+
+from py4j.protocol import Py4JError
+from pyspark.sql import SparkSession
 
 from socialrec_spark.data.inputs import Sources
 from socialrec_spark.errors import SocialRecError
@@ -46,6 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _add_options(commands.add_parser(name, formatter_class=argparse.RawDescriptionHelpFormatter, **shown), job)
     options = parser.parse_args(arguments)
     configure_logging("text")
+    callers_session = SparkSession.getActiveSession()
     try:
         request = _request(options)
         configure_logging(request.settings(OperationSettings).logFormat)
@@ -56,6 +61,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception:
         log.exception("The run failed")
         return 1
+    finally:
+        with suppress(Py4JError, ConnectionError):  # the JVM may be what failed
+            if callers_session is None and (ours := SparkSession.getActiveSession()):
+                ours.stop()
     return 0
 
 

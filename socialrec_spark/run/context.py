@@ -12,6 +12,7 @@ from socialrec_spark.data.inputs import Inputs
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.run.output import Output
 from socialrec_spark.run.request import Request
+from socialrec_spark.storage import Location
 
 
 @dataclass
@@ -30,7 +31,9 @@ class Run:
     request: Request
     inputs: Inputs
     output: Output
-    model: RecommenderModel | None  # from --model
+    model: RecommenderModel | None  # to score with
+    model_folder: Location | None  # what --model means
+    follows_series: bool  # --model names the series that this run joins
     outcome: Outcome = field(default_factory=Outcome)
 
     def publish(self, name: str, compute: Callable[[], DataFrame]) -> DataFrame:

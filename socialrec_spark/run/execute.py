@@ -5,15 +5,18 @@ import logging
 import platform
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from socialrec_spark.data.inputs import Inputs, from_frames, load_inputs
+from socialrec_spark.blocks.lifetime import collect_garbage
+from socialrec_spark.data.inputs import Inputs, content_fingerprint, from_frames, load_inputs
 from socialrec_spark.data.listing import Listing
 from socialrec_spark.data.sample import Sample
 from socialrec_spark.data.sources import CleaningSettings
@@ -22,19 +25,21 @@ from socialrec_spark.evaluation import ratings
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.models.preparing import index
 from socialrec_spark.models.registry import load_model
+from socialrec_spark.models.saved_folder import FORMAT_VERSION
 from socialrec_spark.models.settings import ModelSettings
 from socialrec_spark.progress import Journal, journal, stage
 from socialrec_spark.redaction import redact_record, remember_secrets
 from socialrec_spark.run.context import Outcome, Run
-from socialrec_spark.run.gates import failed_gates
+from socialrec_spark.run.gates import failed_gates, shrunken_inputs
 from socialrec_spark.run.jobs import JOBS
-from socialrec_spark.run.output import open_output, resolve_run
+from socialrec_spark.run.output import Output, open_output, resolve_run
+from socialrec_spark.run.publishing.series import MODEL
 from socialrec_spark.run.report.aggregates import summarise
 from socialrec_spark.run.report.page import render
 from socialrec_spark.run.request import JobSettings, OperationSettings, Request
 from socialrec_spark.run.session import checkpoints_in, job_session, suited_to_input
 from socialrec_spark.run.summary import headline, print_summary
-from socialrec_spark.storage import Location
+from socialrec_spark.storage import Location, require_shared
 
 log = logging.getLogger(__name__)
 
@@ -44,24 +49,39 @@ def execute(request: Request) -> None:
     with journal() as kept, ExitStack() as session:
         with stage("Starting Spark"):
             spark = job_session(request.job)
+        collect_garbage(spark)
         remember_secrets(dict(spark.sparkContext.getConf().getAll()))
-        model_folder = _model_folder(spark, request)
+        follows_series = _follows_series(spark, request)
+        model_folder = None if follows_series else _model_folder(spark, request)
         listing = Listing(spark, request.sources.given() | ({"model": str(model_folder)} if model_folder else {}))
         session.enter_context(suited_to_input(spark, listing.size))
         if request.check:
             return _check(spark, request, kept)
-        fingerprints = listing.fingerprints()
-        claim = {"run_id": request.run_id, "overwrite": request.overwrite, "identity": request.identity(fingerprints)}
-        with open_output(spark, request.output, **claim, inputs=listing.paths, settings=operation) as output:  # type: ignore[arg-type]
+        fingerprints = _fingerprints(spark, request, listing) | ({"model": "series"} if follows_series else {})
+        sibling = model_folder if model_folder and _in_series(spark, request, model_folder) else None
+        with open_output(
+            spark,
+            request.output,
+            run_id=request.run_id,
+            overwrite=request.overwrite,
+            identity=request.identity(fingerprints),
+            inputs=[path for path in listing.paths if path != str(sibling)],
+            settings=operation,
+            follows_series=follows_series,
+        ) as output:
             if output.already_done:
                 return log.info("%s already holds the result for these inputs and settings.", output.folder)
+            require_shared(spark, output.scratch)
+            model_folder = output.earlier_model() if follows_series else model_folder
             with checkpoints_in(spark, output.scratch / "checkpoints"):
-                model = _load(spark, model_folder) if model_folder else None
-                run = Run(spark, request, _read(spark, request, output.scratch, model), output, model)
+                model = _load(spark, model_folder) if model_folder and JOBS[request.job].needs_model else None
+                inputs = _read(spark, request, output.scratch, model, partial(_refuse_collapse, request, output))
+                run = Run(spark, request, inputs, output, model, model_folder, follows_series)
                 try:
                     outcome = _work(run)
                 finally:
                     run.inputs.release()
+            require_shared(spark, output.scratch)  # executors may have joined since
             record = _record(run, outcome, kept, fingerprints, started)
             _conclude(run, record, operation)
     print_summary(record, outcome, str(output.folder), operation.logFormat)
@@ -83,6 +103,40 @@ def _conclude(run: Run, record: dict[str, Any], operation: OperationSettings) ->
     run.output.publish(record)
 
 
+def _refuse_collapse(request: Request, output: Output, summary: dict[str, Any]) -> None:
+    """Before training, which a collapsed input might not survive."""
+    settings, previous = request.settings(OperationSettings), output.previous()
+    # A scoring job's inputs are only what is new, which comes and goes.
+    if JOBS[request.job].needs_model and "maxInputShrink" not in settings.model_fields_set:
+        return
+    record = {"format": FORMAT_VERSION, "job": request.job, "settings": request.resolved(), "inputs": summary}
+    if failures := shrunken_inputs(settings, record, previous):
+        shown = output.withhold(record | {"failed_gates": failures})
+        raise GateError(f"{' '.join(failures)} Nothing is published; the counts are in {shown}.")
+
+
+def _fingerprints(spark: SparkSession, request: Request, listing: Listing) -> dict[str, str]:
+    settings = request.settings(JobSettings)
+    return {
+        name: listing.fingerprint(name) or content_fingerprint(spark, name, source, settings)
+        for name, source in listing.sources.items()
+    }
+
+
+def _follows_series(spark: SparkSession, request: Request) -> bool:
+    """Whether a training job is to start from the run before it, in the series that it writes to."""
+    if request.model is None or request.run_id is None or JOBS[request.job].needs_model:
+        return False
+    model, series = Location(spark, request.model), Location(spark, request.output)
+    return model.same_as(series) or model.same_as(series / MODEL)
+
+
+def _in_series(spark: SparkSession, request: Request, model: Location) -> bool:
+    """Whether a training job starts from another run of its series, which it leaves as it is."""
+    trains = request.run_id not in (None, model.parent.name) and not JOBS[request.job].needs_model
+    return trains and model.parent.parent.same_as(Location(spark, request.output))
+
+
 def _model_folder(spark: SparkSession, request: Request) -> Location | None:
     if request.model is None:
         return None
@@ -98,7 +152,13 @@ def _load(spark: SparkSession, folder: Location) -> RecommenderModel:
         return load_model(spark, folder)
 
 
-def _read(spark: SparkSession, request: Request, scratch: Location, model: RecommenderModel | None) -> Inputs:
+def _read(
+    spark: SparkSession,
+    request: Request,
+    scratch: Location,
+    model: RecommenderModel | None,
+    on_counted: Callable[[dict[str, Any]], None] | None = None,
+) -> Inputs:
     settings, sources, scores_only = request.settings(JobSettings), request.sources, JOBS[request.job].needs_model
     with stage("Reading"):
         if model and scores_only:  # new rows mean what the model's own did
@@ -112,7 +172,7 @@ def _read(spark: SparkSession, request: Request, scratch: Location, model: Recom
             raise InputError("--ratings is missing. Give no inputs at all to try a generated sample.")
         else:
             like = model.space.id_types if model and scores_only else None
-            inputs = load_inputs(spark, sources, settings, str(scratch), like)
+            inputs = load_inputs(spark, sources, settings, str(scratch), like, on_counted)
     counts = {name: inputs.summary[name]["rows"] for name in ("ratings", "trust", "test") if name in inputs.summary}
     log.info("Read %s", ", ".join(f"{rows:,} rows of {name}" for name, rows in counts.items()) or "no ratings")
     return inputs
@@ -145,13 +205,13 @@ def _check(spark: SparkSession, request: Request, kept: Journal) -> None:
 def _record(run: Run, outcome: Outcome, kept: Journal, fingerprints: dict[str, str], started: float) -> dict[str, Any]:
     packages = "socialrec-spark", "graphframes-py", "numba", "numpy", "pyarrow"
     return {
-        "format": 1,
+        "format": FORMAT_VERSION,
         "job": run.request.job,
         "model": outcome.model,
         "started": datetime.fromtimestamp(started, UTC).isoformat(timespec="seconds"),
         "versions": {name: version(name) for name in packages}
         | {"spark": run.spark.version, "python": platform.python_version()},
-        "generated_sample": not run.request.sources.given() and run.model is None,
+        "generated_sample": not run.request.sources.given() and run.request.model is None,
         "settings": run.request.resolved(),
         "chosen": outcome.chosen,
         "inputs": run.inputs.summary,

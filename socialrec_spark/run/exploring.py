@@ -1,6 +1,8 @@
 """`open_run`: a finished run in a notebook. Everything but its model also works over Spark Connect."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +18,12 @@ from socialrec_spark.errors import InputError
 from socialrec_spark.evaluation.ratings import COLUMNS, over_folds
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.models.registry import load_model
+from socialrec_spark.models.saved_folder import FORMAT_VERSION
 from socialrec_spark.run.output import resolve_run
+from socialrec_spark.run.publishing.folder import SUCCESS, RunFolder
 from socialrec_spark.run.report.page import render
 from socialrec_spark.run.summary import results_table
-from socialrec_spark.storage import Location, glob_escape
+from socialrec_spark.storage import Location, file_reader, glob_escape
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +34,10 @@ class RunView:
 
     def __init__(self, spark: SparkSession, path: str) -> None:
         self.spark, self.path = spark, path
-        self.record: dict[str, Any] = json.loads(_text(spark, f"{path}/run.json") or "null")
+        self._record_text = _text(spark, f"{path}/run.json")
+        self.record: dict[str, Any] = json.loads(self._record_text or "null")
+        if self.record and self.record["format"] > FORMAT_VERSION:
+            raise InputError(f"{path} is in format {self.record['format']}. Upgrade socialrec-spark to open it.")
         if not self.record or self.record.get("failed_gates"):
             raise InputError(f"{path} is not a finished run.")
         self.tables: list[str] = self.record["tables"]
@@ -58,7 +65,8 @@ class RunView:
     @cached_property
     def model(self) -> RecommenderModel:
         require_classic(self.spark)
-        return load_model(self.spark, Location(self.spark, f"{self.path}/model"))
+        with self._unchanged("model"):
+            return load_model(self.spark, Location(self.spark, f"{self.path}/model"))
 
     def charts(self) -> dict[str, Figure]:
         """The report's charts, by title."""
@@ -96,10 +104,29 @@ class RunView:
         return to_pandas(self._read("metrics")) if "metrics" in self.tables else pd.DataFrame(columns=COLUMNS)
 
     def _read(self, name: str) -> DataFrame:
-        return self.spark.read.parquet(glob_escape(f"{self.path}/{name}"))
+        with self._unchanged(name):
+            return file_reader(self.spark).parquet(glob_escape(f"{self.path}/{name}"))
+
+    @contextmanager
+    def _unchanged(self, part: str) -> Iterator[None]:
+        """What is read meanwhile is the whole of that part, and of the run that was opened."""
+        try:
+            if isinstance(self.spark, SparkSession):  # Spark Connect cannot see the list of files
+                folder = RunFolder(Location(self.spark, self.path))
+                manifest = folder.manifest()
+                for file in folder.missing(manifest) if manifest else []:
+                    if file.startswith(f"{part}/") and not file.endswith(SUCCESS):
+                        raise InputError(f"The part {part!r} of the run {self.path} is incomplete: {file} is missing.")
+            yield
+        finally:
+            if _text(self.spark, f"{self.path}/run.json") != self._record_text:
+                raise InputError(
+                    f"The files of the run {self.path} are gone: it was replaced or deleted. Open it again."
+                )
 
     def _from_model(self, user: Any) -> dict[str, DataFrame]:
-        manifest = _text(self.spark, f"{self.path}/model/model.json")
+        with self._unchanged("model"):
+            manifest = _text(self.spark, f"{self.path}/model/model.json")
         if manifest is None:
             return {}
         parts, users = json.loads(manifest)["parts"]["fields"], self._read("model/users")
@@ -129,7 +156,7 @@ def open_run(spark: SparkSession, path: str) -> RunView:
 
 def _text(spark: SparkSession, path: str) -> str | None:
     try:
-        return spark.read.text(glob_escape(path), wholetext=True).collect()[0][0]
+        return file_reader(spark).text(glob_escape(path), wholetext=True).collect()[0][0]
     except AnalysisException:
         return None
 

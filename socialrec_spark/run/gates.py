@@ -1,4 +1,4 @@
-"""Quality gates: limits that a run must meet before it is published. Each is off unless set."""
+"""Quality gates: limits that a run must meet before it is published."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ from socialrec_spark.settings import Settings
 
 type Record = Mapping[str, Any]
 
+_COUNTS = {"ratings": ("ratings", "rows"), "users": ("ratings", "users"), "trust edges": ("trust", "rows")}
+
 
 class GateSettings(Settings):
     maxRmse: float | None = Field(None, ge=0)
@@ -20,16 +22,15 @@ class GateSettings(Settings):
     """How far RMSE may lie above that of the latest good run, as a difference."""
     maxNdcgDrop: float | None = Field(None, ge=0, le=1)
     """How far NDCG may lie below that of the latest good run, as a difference."""
-    maxInputShrink: float | None = Field(None, ge=0, le=1)
-    """The share of its rows that the ratings or the trust input may have lost since the latest good run."""
+    maxInputShrink: float = Field(0.5, ge=0, le=1)
+    """The share of its ratings, users or trust edges that a run may have lost since the last good one. 1 allows any."""
 
 
 def failed_gates(settings: GateSettings, record: Record, previous: Record | None) -> list[str]:
-    """One sentence for each gate that `record` fails. Without a `previous` run, there is no margin to exceed."""
+    """A sentence for each gate on a metric that `record` fails. Without a `previous` run, any margin is met."""
     return [
         *_metric_failures("rmse", +1, record, previous, settings, "maxRmse", "maxRmseRise"),
         *_metric_failures("ndcg", -1, record, previous, settings, "minNdcg", "maxNdcgDrop"),
-        *_shrinkage_failures(settings.maxInputShrink, record, previous),
     ]
 
 
@@ -60,13 +61,21 @@ def _metric_failures(
             yield f"{label} went from {before:.6g} to {value:.6g}, which is worse by over {margin_key} = {margin:g}"
 
 
-def _shrinkage_failures(share: float | None, record: Record, previous: Record | None) -> Iterator[str]:
-    if share is None or previous is None:
-        return
-    for name in ("ratings", "trust"):
-        before, rows = (_number(run, "inputs", name, "rows") or 0 for run in (previous, record))
-        if _exceeds(before - rows, share * before):
-            yield f"The {name} input shrank from {before:,} to {rows:,} rows, by over maxInputShrink = {share:g}"
+def shrunken_inputs(settings: GateSettings, record: Record, previous: Record | None) -> list[str]:
+    """A sentence that names each count which fell too far, if any did."""
+    if previous is None or previous.get("generated_sample"):
+        return []
+    share, fallen = settings.maxInputShrink, []
+    for label, path in _COUNTS.items():
+        before, now = (_number(run, "inputs", *path) or 0 for run in (previous, record))
+        if _exceeds(before - now, share * before):
+            fallen.append(f"{label} from {before:,} to {now:,}")
+    if not fallen:
+        return []
+    return [
+        f"Since the last good run, the input has shrunk by more than maxInputShrink = {share:g}: {', '.join(fallen)}. "
+        "If that is intended, repeat the command with --set maxInputShrink=1."
+    ]
 
 
 def _exceeds(value: float, bound: float) -> bool:

@@ -43,7 +43,10 @@ def _training_job(method: type[Recommender], summary: str) -> Job:
     work = partial(train_and_evaluate, method, [RatingProduct, ListProduct])
     groups = method.settings_type, SplitSettings, TuningSettings
     return Job(
-        summary, work, groups, help={"model": "start from this earlier model, and take over its settled settings"}
+        summary,
+        work,
+        groups,
+        help={"model": "start from this model. With --run-id, OUTPUT/model means the run before this one"},
     )
 
 

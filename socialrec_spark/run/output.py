@@ -82,9 +82,17 @@ class Output:
         self._add_file(name, redact(text))
 
     def previous(self) -> dict[str, Any] | None:
-        """The record of the latest good run at this output."""
-        run = self._destination.latest_good()
-        return json.loads((run.location / RECORD).read_text()) if run else None
+        """The record of the last good run before this one, passing over any that has been damaged."""
+        for run in self._destination.earlier_runs():
+            if (run.location / RECORD).exists():
+                with suppress(json.JSONDecodeError):
+                    return json.loads((run.location / RECORD).read_text())
+        return None
+
+    def earlier_model(self) -> Location | None:
+        """The model of the last good run before this one, other than one that it overwrites."""
+        runs = (run.location for run in self._destination.earlier_runs())
+        return next((run / MODEL for run in runs if run != self.folder), None)
 
     def publish(self, record: dict[str, Any]) -> None:
         self._add_record(record)
@@ -121,8 +129,12 @@ def open_output(
     identity: str,
     inputs: list[str],
     settings: OutputSettings,
+    follows_series: bool = False,
 ) -> Iterator[Output]:
-    """Claim `output` for the run that `identity`, a hash of its inputs and settings, stands for."""
+    """Claim `output` for the run that `identity`, a hash of its inputs and settings, stands for.
+
+    A run that `follows_series` starts from the one before it, so it resumes only while that stays the same.
+    """
     if settings.keepRuns and run_id is None:
         raise InputError("keepRuns needs --run-id: without it the output holds a single run.")
     root = Location(spark, output)
@@ -136,7 +148,8 @@ def open_output(
     try:
         claim.acquire()
         if destination.prepare(overwrite):
-            stages = Stages(destination.run.work, identity, claim)
+            start = Output(spark, destination, None).earlier_model() if follows_series else ""
+            stages = Stages(destination.run.work, f"{identity}{start}", claim)
         yield Output(spark, destination, stages)
     except Exception as error:
         if failure := storage_failure(error):

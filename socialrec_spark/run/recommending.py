@@ -2,8 +2,11 @@
 
 from functools import partial
 
+from pyspark.sql import DataFrame
+
 from socialrec_spark.errors import InputError
 from socialrec_spark.evaluation.folds import Fold
+from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.progress import stage
 from socialrec_spark.run.context import Run
@@ -21,7 +24,10 @@ def recommend(run: Run) -> None:
         model = run.model.updated(inputs)
     with stage("Writing"):
         if (test := inputs.test) is not None:
-            scored = partial(beside_baselines, Fold(0, model.training, test), model.trained)
+            _require_unseen(model, test)
+            scored = partial(
+                model.answer, test, lambda one, rows: beside_baselines(Fold(0, one.training, rows), one.trained)
+            )
             ratings.scored.append(run.output.table("scored", scored, publish=False))
             run.outcome.metrics = ratings.metrics()
         ratings.publish(model)
@@ -29,3 +35,13 @@ def recommend(run: Run) -> None:
             lists.publish(model)
         if model is not run.model:
             run.output.stage("model", lambda path: model.write().session(run.spark).save(path))
+
+
+def _require_unseen(model: RecommenderModel, test: DataFrame) -> None:
+    if seen := model.training.count_rated(test):
+        cause = f"has trained on {seen:,} of the --test rows"
+    elif model.parts.inherits_other_ratings:
+        cause = "started from one that had trained on other ratings, which may include the --test rows"
+    else:
+        return
+    raise InputError(f"The model {cause}, so its score would flatter it. For predictions alone, give them as --pairs.")

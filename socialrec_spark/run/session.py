@@ -12,11 +12,10 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from socialrec_spark.blocks.space import is_local
 from socialrec_spark.data.arrow import without_pandas_warning
 from socialrec_spark.errors import SocialRecError
 from socialrec_spark.graph.jars import ensure_graphframes
-from socialrec_spark.storage import Location
+from socialrec_spark.storage import Location, is_local
 
 _PARTITIONS = "spark.sql.shuffle.partitions"
 _DRIVER_MEMORY = "4g"
@@ -34,6 +33,8 @@ def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSe
     _start_jvm(conf)  # through which spark-submit's options can be read
     conf = SparkConf().setAll(conf.getAll())
     conf.setIfMissing("spark.app.name", f"socialrec {name}").setIfMissing("spark.log.level", "ERROR")
+    if name != "notebook":  # each column expression would take more calls to the JVM, to record our line of code
+        conf.setIfMissing("spark.python.sql.dataFrameDebugging.enabled", "false")
     if re.fullmatch(r"local(\[.*\])?", conf.get("spark.master") or "local"):
         conf.setIfMissing("spark.driver.host", "127.0.0.1")
     return SparkSession.builder.config(conf=conf).getOrCreate()

@@ -17,6 +17,7 @@ from socialrec_spark.run.context import Run
 from socialrec_spark.run.fitting import Fitting
 from socialrec_spark.run.products.base import Product
 from socialrec_spark.run.report.aggregates import degree_distributions
+from socialrec_spark.run.warm_start import starting_model
 
 
 def train_and_evaluate(method: type[Recommender], kinds: Sequence[type[Product]], run: Run) -> None:
@@ -26,13 +27,14 @@ def train_and_evaluate(method: type[Recommender], kinds: Sequence[type[Product]]
         raise InputError("--trust is missing: this method needs to know who trusts whom.")
     run.outcome.model = method.name
     products = [product for kind in kinds if (product := kind(run)).wanted]
+    earlier = starting_model(run, method, settings)
     everything = prepare(inputs, settings, partial(run.publish, "influence"))
     if everything.network and method.uses_influence:
         everything.network.influence(settings)
 
     for fold in folds(inputs, everything, run.request.settings(SplitSettings)):
         # An earlier model may have seen the rows that a fold holds out.
-        start = run.model if fold.training is everything else None
+        start = earlier if fold.training is everything else None
         fitting = Fitting(method, fold.training, settings, run, str(fold.number), start)
         run.outcome.chosen = fitting.chosen
         for product in products:
@@ -45,9 +47,9 @@ def train_and_evaluate(method: type[Recommender], kinds: Sequence[type[Product]]
         run.outcome.metrics = pd.concat([product.metrics() for product in products]) if products else None
 
     if fitting.training is not everything:
-        given = settings if run.model else fitting.settings
+        given = settings if earlier else fitting.settings
         del fold, fitting  # frees their caches
-        fitting = Fitting(method, everything, given, run, "all", run.model, settled=run.model is None)
+        fitting = Fitting(method, everything, given, run, "all", earlier, settled=earlier is None)
     with stage("Writing"):
         note("degrees", degree_distributions(everything))
         tables = method.tables(everything, fitting.settings) if settings.feedback == "explicit" else {}

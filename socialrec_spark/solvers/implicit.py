@@ -21,14 +21,17 @@ class ImplicitAls:
     seed: int = 0
     steps: int = 3
 
-    def iterate(self, ratings: Ratings) -> Iterator[tuple[Table, Table]]:
+    def iterate(self, ratings: Ratings, start: tuple[Table, Table] | None = None) -> Iterator[tuple[Table, Table]]:
         """User and item vectors after each iteration, without end."""
         layout, (user_count, item_count) = ratings.by_user.layout, ratings.by_user.shape
-        first = random_vectors(layout, item_count, self.rank, self.seed, -0.02, 0.02).map(lambda rows: rows[:, 1:])
-        items, start = Table(first, item_count, self.rank), zero_vectors(layout, user_count, self.rank)
+        if start:
+            own, items = start[0].own, start[1]
+        else:
+            first = random_vectors(layout, item_count, self.rank, self.seed, -0.02, 0.02).map(lambda rows: rows[:, 1:])
+            own, items = zero_vectors(layout, user_count, self.rank), Table(first, item_count, self.rank)
         while True:
-            users = self.half_step(ratings.by_user, start, items)
-            items, start = self.half_step(ratings.by_item, items.own, users), users.own
+            users = self.half_step(ratings.by_user, own, items)
+            items, own = self.half_step(ratings.by_item, items.own, users), users.own
             yield users, items
 
     def half_step(self, matrix: Matrix, own: Blocks[np.ndarray], other: Table) -> Table:

@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 from collections import defaultdict
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from socialrec_spark.data import convert
+from socialrec_spark.data.inputs import InputSettings, content_fingerprint
 from socialrec_spark.data.listing import Listing
 from socialrec_spark.errors import InputError
 
@@ -150,7 +152,12 @@ def test_tables_partitions_and_filters(load, spark, tmp_path):
         table = Listing(spark, {"ratings": "stored_ratings"})
         assert table.size is None
         assert table.paths == [f"file:{tmp_path}/t/day=1", f"file:{tmp_path}/t/day=2"]
-        assert table.fingerprints() != table.fingerprints()
+        day_1 = partial(content_fingerprint, spark, "ratings", "stored_ratings", InputSettings(ratingsFilter="day = 1"))
+        before = day_1()
+        frame.where("day = 2").write.insertInto("stored_ratings")
+        assert day_1() == before
+        pd.DataFrame({"user": ["c"], "item": ["x"]}).to_parquet(tmp_path / "t/day=1/from-elsewhere.parquet")
+        assert day_1() != before
         with pytest.raises(InputError, match="dya"):
             load(ratings="stored_ratings", ratingsFilter="dya = 1")
     finally:
@@ -164,11 +171,17 @@ def test_a_filter_on_text_sees_parsed_times(load):
 
 def test_a_changed_file_is_read_afresh_and_has_another_fingerprint(load, spark, tmp_path):
     load(ratings="a,x,1\n")
+    pd.DataFrame({"user": ["a"], "item": ["x"], "rating": [1]}).to_parquet(tmp_path / "held.parquet")
+    held = spark.read.parquet(str(tmp_path / "held.parquet")).cache()
+    held.count()
+    pd.DataFrame(list(TWO), columns=held.columns).to_parquet(tmp_path / "held.parquet")
+    assert rows(load(ratings=tmp_path / "held.parquet").ratings) == TWO
+    held.unpersist()
     sources = {"ratings": str(tmp_path / "rat*.csv")}
     before = Listing(spark, sources)
-    assert Listing(spark, sources).fingerprints() == before.fingerprints()
+    assert Listing(spark, sources).fingerprint("ratings") == before.fingerprint("ratings")
     assert rows(load(ratings="a,x,1\nb,y,2.5\n").ratings) == TWO
-    assert Listing(spark, sources).fingerprints() != before.fingerprints()
+    assert Listing(spark, sources).fingerprint("ratings") != before.fingerprint("ratings")
     assert (before.paths, before.size) == ([f"file:{tmp_path}/ratings.csv"], 6)
 
 

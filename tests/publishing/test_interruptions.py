@@ -19,11 +19,11 @@ def kill_after(patch, changes):
     count = itertools.count()
 
     def guarded(change):
-        def method(location, *arguments):
+        def method(location, *arguments, **options):
             if "_socialrec_claims" not in str(location) and next(count) >= changes:
                 raise Killed
             assert change.__name__ != "rename" or not location.is_dir()
-            return change(location, *arguments)
+            return change(location, *arguments, **options)
 
         return method
 

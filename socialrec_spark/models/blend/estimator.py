@@ -79,6 +79,7 @@ class Blend(Recommender):
     """`Blend(statistic="median").setTrust(trust).fit(ratings)`. `transform` also adds an 80% interval."""
 
     name, settings_type, model_type = "blend", BlendSettings, BlendModel
+    starts_warm = False  # its features must be out of fold
 
     @classmethod
     def choose(cls, training: Training, settings: BlendSettings) -> BlendSettings:
@@ -86,8 +87,6 @@ class Blend(Recommender):
 
     @classmethod
     def train(cls, training: Training, settings: BlendSettings, start: BlendPredictor | None = None) -> BlendPredictor:
-        if start:
-            raise InputError("The blend's features must be out of fold, so it cannot start from an earlier model.")
         if training.count < _LEAST_RATINGS:
             raise InputError(f"The blend needs at least {_LEAST_RATINGS} training ratings, and has {training.count}.")
         if settings.blendTrust:

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from socialrec_spark.blocks.frames import to_frame
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix
 from socialrec_spark.blocks.spread import Blocks
 from socialrec_spark.errors import InputError
+from socialrec_spark.models.columns import joined_by_pair, nested, with_results
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.models.kgr.grouping import groups_of, settled_size
 from socialrec_spark.models.kgr.lists import group_lists
@@ -20,9 +21,10 @@ from socialrec_spark.models.kgr.relay import averaged
 from socialrec_spark.models.kgr.saving import load_machine, save_machine
 from socialrec_spark.models.kgr.settings import KGRSettings
 from socialrec_spark.models.method import Recommender
-from socialrec_spark.models.ml import nested, require_columns
 from socialrec_spark.models.parts import storable
 from socialrec_spark.models.predictor import Predictor
+from socialrec_spark.models.preparing import kept_groups
+from socialrec_spark.models.saved_folder import SavedFolder
 from socialrec_spark.models.training import Training, Validation
 from socialrec_spark.progress import stage, step
 from socialrec_spark.settings import SearchSpace
@@ -69,20 +71,21 @@ class KGRModel(RecommenderModel):
 
     def transformGroups(self, dataset: DataFrame) -> DataFrame:
         """Add `prediction` and `spread` to rows of `group` and an item."""
-        require_columns(dataset, ["group", self.columns.itemCol])
         space = replace(self.space, users=groups_of(self.training, self.settings).index)
-        encoded = space.encode(dataset, "group", self.columns.itemCol)
-        pairs = space.pack_pairs(encoded).store(now=False)
+        score = partial(joined_by_pair, space, predict=self._predict_groups)
+        return with_results(dataset, "group", self.columns.itemCol, score, name_of=str)
+
+    def _predict_groups(self, pairs: Matrix) -> DataFrame:
+        pairs = pairs.store(now=False)
         predicted = self.predictor.predict_groups(self.training, self.settings, pairs)
         entries = pairs.blocks.map(
             lambda block, own: own | {"_row": block.row_ids, "_column": block.column_ids}, predicted
         )
-        found = to_frame(entries, "_row int, _column int, prediction double, spread double")
-        return encoded.join(found, ["_row", "_column"], "left").drop("_row", "_column")
+        return to_frame(entries, "_row int, _column int, prediction double, spread double")
 
     def recommendForAllGroups(self, numItems: int) -> DataFrame:
         """`group`, and an array of `recommendations`."""
-        return nested(self.group_lists(numItems), "group", "item", "score", "prediction", "spread")
+        return nested(self.group_lists(numItems), "group", ["item", "score", "prediction", "spread"])
 
     def group_lists(self, count: int) -> DataFrame:
         predict = partial(self.predictor.predict_groups, self.training, self.settings)
@@ -94,18 +97,18 @@ class KGRModel(RecommenderModel):
             self.space.groups.write.parquet(str(folder / "groups"))
         super()._save_data(folder)
 
-    def _load_data(self, spark: SparkSession, folder: Location) -> None:
-        super()._load_data(spark, folder)
+    def _load_data(self, folder: SavedFolder) -> None:
+        super()._load_data(folder)
         self.predictor.holding(load_machine(folder / "machine", self.space.layout))
-        if (folder / "groups").exists():
-            self.space.groups = spark.read.parquet((folder / "groups").pattern)
+        if folder.has("groups"):
+            self.space.groups = kept_groups(folder.read_table("groups"))
 
 
 class KGR(Recommender):
     """`KGR().setTrust(trust).fit(ratings)`, or `KGR().setGroups(groups).fit(ratings)`."""
 
     name, settings_type, model_type = "kgr", KGRSettings, KGRModel
-    uses_influence = False
+    uses_influence = starts_warm = False
 
     def setGroups(self, groups: DataFrame) -> Self:
         """Rows of `group` and `user`, to use instead of trust groups."""
@@ -116,8 +119,7 @@ class KGR(Recommender):
     def settle(cls, training: Training, settings: KGRSettings, start: RecommenderModel | None = None) -> Any:
         if settings.feedback == "implicit":
             raise InputError("KGR predicts ratings, and implicit feedback has none. Use another method.")
-        _refused(start)
-        return cls.choose(training, settings)
+        return super().settle(training, settings, start)
 
     @classmethod
     def choose(cls, training: Training, settings: KGRSettings) -> KGRSettings:
@@ -131,7 +133,6 @@ class KGR(Recommender):
 
     @classmethod
     def train(cls, training: Training, settings: KGRSettings, start: Any = None) -> KGRPredictor:
-        _refused(start)
         return KGRPredictor().holding(fit_machine(training, settings))
 
     @classmethod
@@ -150,11 +151,6 @@ class KGR(Recommender):
     @classmethod
     def tables(cls, training: Training, settings: KGRSettings) -> dict[str, Callable[[], DataFrame]]:
         return {"groups": lambda: groups_of(training, settings).frame()}
-
-
-def _refused(start: Any) -> None:
-    if start is not None:
-        raise InputError("KGR cannot start from an earlier model. Train it afresh.")
 
 
 def _best_shrinkage(validation: Validation, settings: KGRSettings, usual: float) -> float:

@@ -4,14 +4,14 @@ import json
 from dataclasses import fields
 from typing import Any
 
-from pyspark.sql import DataFrame
-
 from socialrec_spark.blocks.frames import from_table, to_frame, to_matrix, to_table
 from socialrec_spark.blocks.matrix import Block, Matrix
 from socialrec_spark.blocks.spread import Layout
 from socialrec_spark.blocks.table import Table
+from socialrec_spark.models import format_1
 from socialrec_spark.models.kgr.baseline import Baseline
 from socialrec_spark.models.kgr.machine import Machine
+from socialrec_spark.models.saved_folder import SavedFolder
 from socialrec_spark.storage import Location
 
 
@@ -31,14 +31,19 @@ def save_machine(folder: Location, machine: Machine) -> None:
     (folder / "machine.json").write_text(json.dumps(describe("", machine), indent=1))
 
 
-def load_machine(folder: Location, layout: Layout) -> Machine:
-    def read(name: str) -> DataFrame:
-        return layout.spark.read.parquet((folder / name).pattern)
+def load_machine(folder: SavedFolder, layout: Layout) -> Machine:
+    def table(name: str, size: int, width: int) -> Table:
+        if not folder.has_file_list:
+            format_1.check_vectors(folder, name, folder.read_table(name), size, name)
+        return to_table(folder.read_table(name), layout, size, width)
 
     def tables(described: dict[str, Any], *names: str) -> dict[str, Any]:
-        return described | {name: to_table(read(name), layout, *described[name]) for name in names}
+        return described | {name: table(name, *described[name]) for name in names}
 
-    saved = tables(json.loads((folder / "machine.json").read_text()), "kernel")
+    saved = tables(folder.read_json("machine.json"), "kernel")
     saved["baseline"] = Baseline(**tables(saved["baseline"], "groups", "items"))
-    saved["support"] = to_matrix(read("support"), layout, tuple(saved["support"])).store(now=False)
+    support, shape = folder.read_table("support"), tuple(saved["support"])
+    if not folder.has_file_list:
+        format_1.check_entries(folder, "support", support, shape, "support")
+    saved["support"] = to_matrix(support, layout, shape).store()
     return Machine(**saved)

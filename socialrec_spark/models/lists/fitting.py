@@ -33,8 +33,9 @@ class Ranker:
     weights: list[list[float]]
 
 
-def fit_ranker(training: Training, settings: Any) -> Ranker:
-    return Ranker(*_picks(training, settings), learn_ranker(training, settings)[0].tolist())
+def fit_ranker(training: Training, settings: Any, start: tuple[Table, Table] | None = None) -> Ranker:
+    """The weights never come from `start`, which may have seen the rows that they are learnt on."""
+    return Ranker(*_picks(training, settings, start), learn_ranker(training, settings)[0].tolist())
 
 
 def fold_into_ranker(ranker: Ranker, training: Training, settings: Any, changed: Blocks[np.ndarray]) -> Ranker:
@@ -89,11 +90,12 @@ def _solver(training: Training, settings: Any) -> ImplicitAls:
     return ImplicitAls(settings.listRank, settings.confidence, settings.listPenalty, mean_count, settings.seed)
 
 
-def _picks(training: Training, settings: Any) -> tuple[Table, Table]:
+def _picks(training: Training, settings: Any, start: tuple[Table, Table] | None = None) -> tuple[Table, Table]:
     solver = _solver(training, settings)
+    iterations = min(settings.listIter, settings.warmIter) if start else settings.listIter
 
     def compute() -> tuple[Table, Table]:
         with stage("Implicit factorisation"):
-            return run_for(settings.listIter, solver.iterate(training.ratings))
+            return run_for(iterations, solver.iterate(training.ratings, start))
 
-    return training.once(("picks", solver, settings.listIter), compute)
+    return training.once(("picks", solver, iterations, start), compute)

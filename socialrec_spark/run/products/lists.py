@@ -48,11 +48,13 @@ class ListProduct(Product):
 
     def _for_everyone(self, model: RecommenderModel) -> DataFrame:
         inputs, index = self.run.inputs, model.space.users
-        entries, users = self._made or model.lists(self._audience(inputs.users), self.serving), inputs.users
+        users = inputs.users
         if users is None and inputs.test is not None:
             known = index.frame.select(cast_id(F.col("id"), index.type, inputs.test.schema["user"].dataType))
             users = known.union(inputs.test.select("user"))
-        return model.lists_frame(entries, Audience(users), self.serving)
+        if self._made:
+            return model.lists_frame(self._made, Audience(users), self.serving)
+        return model.lists_for(self._audience(users), self.serving)
 
     def _audience(self, users: DataFrame | None) -> Audience:
         return Audience(users, self.run.inputs.allowed, self.run.inputs.blocked)

@@ -50,9 +50,11 @@ class RatingProduct(Product):
 
     def publish(self, model: RecommenderModel) -> None:
         if (pairs := self.run.inputs.pairs) is not None:
-            self.run.publish(
-                "pair_predictions", lambda: _without_working(score(model.training, pairs, model.trained, {}))
-            )
+            self.run.publish("pair_predictions", lambda: model.answer(pairs, _predicted))
+
+
+def _predicted(model: RecommenderModel, pairs: DataFrame) -> DataFrame:
+    return _without_working(score(model.training, pairs, model.trained, {}))
 
 
 def beside_baselines(fold: Fold, main: Trained, twin: Trained | None = None) -> DataFrame:

@@ -5,7 +5,7 @@ import logging
 from socialrec_spark.errors import InputError
 from socialrec_spark.run.publishing.claim import CLAIMS, Claim
 from socialrec_spark.run.publishing.folder import Manifest, Plan, RunFolder, refuse_foreign
-from socialrec_spark.run.publishing.series import Series, plain_run_id
+from socialrec_spark.run.publishing.series import Place, Series, plain_run_id
 from socialrec_spark.run.publishing.stages import Stage
 from socialrec_spark.storage import Location, StorageError
 
@@ -35,7 +35,7 @@ class Destination:
             return False
         self._refuse_foreign()
         # A claim beside a single run is what its last moment left; in a series it may be a later run's.
-        return self._series is not None or not (self._root / CLAIMS).exists()
+        return self._series.named() is not None if self._series else not (self._root / CLAIMS).exists()
 
     def prepare(self, overwrite: bool) -> bool:
         """Complete what an interrupted run left to do, and say whether there is anything to compute."""
@@ -43,8 +43,7 @@ class Destination:
         for run in self._series.runs() if self._series else [self.run]:
             if run.has_plan():
                 log.info("Completing the interrupted publishing of %s", run.location)
-                run.swap(self._claim.check)
-                self._settle(run)
+                self._complete(run)
         if self._holds_this_run():
             self._settle(self.run)
             return False
@@ -55,12 +54,14 @@ class Destination:
             )
         return True
 
-    def latest_good(self) -> RunFolder | None:
-        run = self._series.latest() if self._series else self.run
-        return run if run and run.is_finished() else None
+    def earlier_runs(self) -> list[RunFolder]:
+        """The finished runs that this one follows, the last first. That may be the one that it overwrites."""
+        if self._series:
+            return self._series.before(self.run.location.name)
+        return [self.run] if self.run.is_finished() else []
 
     def publish(self, stages: list[Stage]) -> None:
-        plan = self._plan(stages, self._series.next_sequence() if self._series else 1)
+        plan = self._plan(stages, self._series.next_place(self.run.location.name) if self._series else ("", 1))
         self._claim.check()
         self.run.commit(plan)
         self.run.swap(self._claim.check)
@@ -68,7 +69,7 @@ class Destination:
 
     def withhold(self, stages: list[Stage]) -> Location:
         shown = RunFolder(self.run.work / "withheld") if self.run.is_finished() else self.run
-        shown.show(self._plan(stages, sequence=0), self.run.work, self._claim.check)
+        shown.show(self._plan(stages, ("", 0)), self.run.work, self._claim.check)
         return shown.location
 
     def discard_work(self) -> None:
@@ -80,22 +81,36 @@ class Destination:
         for folder in self._new_folders:
             folder.delete_if_empty()
 
+    def _complete(self, run: RunFolder) -> None:
+        try:
+            run.swap(self._claim.check)
+        except (StorageError, InputError) as error:
+            if run.location == self.run.location and run.has_plan():
+                raise
+            log.warning("%s stays unpublished. %s", run.location, error)  # which must not stop this run
+        else:
+            self._settle(run)
+
     def _settle(self, run: RunFolder) -> None:
         """The steps after `_SUCCESS`. The work folder goes last: while it is there, a retry repeats them."""
         self._claim.check()
-        if self._series:
-            self._series.announce(run)
+        is_newest = self._series and self._series.announce(run)
         try:
-            if self._series and self._keep_runs:
+            if self._series and is_newest and self._keep_runs:
                 self._series.keep_newest(self._keep_runs)
             run.work.delete()
         except StorageError as error:
             log.warning("The run is published, but tidying up failed. %s", error)
 
-    def _plan(self, stages: list[Stage], sequence: int) -> Plan:
+    def _plan(self, stages: list[Stage], place: Place) -> Plan:
         files = [file for stage in stages for file in stage.files]
         manifest = Manifest(
-            identity=self._identity, run_id=self._run_id, attempt=self._claim.token, sequence=sequence, files=files
+            identity=self._identity,
+            run_id=self._run_id,
+            attempt=self._claim.token,
+            logical_time=place[0],
+            sequence=place[1],
+            files=files,
         )
         return Plan(manifest=manifest, stages=stages)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from socialrec_spark.errors import InputError
 from socialrec_spark.run.publishing.claim import CLAIMS
-from socialrec_spark.run.publishing.stages import Stage
+from socialrec_spark.run.publishing.stages import Stage, read_record
 from socialrec_spark.storage import PARTIAL_SUFFIX, Location, StorageError
 
 SUCCESS = "_SUCCESS"
@@ -22,7 +22,9 @@ class Manifest(BaseModel):
     run_id: str | None
     attempt: str
     sequence: int = 0
-    """The place of this run in its series, by order of publishing."""
+    """Counts the runs of a series in the order of publishing."""
+    logical_time: str = ""
+    """With `sequence`, the run's place in its series. See `series.place_of`."""
     files: list[str] = []
     retired: bool = False
 
@@ -58,15 +60,13 @@ class RunFolder:
         return (self.location / SUCCESS).exists()
 
     def manifest(self) -> Manifest | None:
-        file = self.location / MANIFEST
-        try:
-            return Manifest.model_validate_json(file.read_text()) if file.exists() else None
-        except ValidationError:
-            return None
+        return read_record(self.location / MANIFEST, Manifest)
 
     def foreign(self) -> list[str]:
         manifest = self.manifest()
         ours = {WORK, MANIFEST, SUCCESS, *manifest.files} if manifest else {WORK}
+        if self.work.exists():  # a crash may have cut the manifest short
+            ours.add(MANIFEST)
         unknown = [path for path in self._contents(ours) if path not in ours and not is_bookkeeping(path)]
         # Some object stores go on listing a folder for a while after its last file was deleted.
         return [path for path in unknown if self.location.scheme == "file" or not (self.location / path).is_hollow()]
@@ -84,7 +84,8 @@ class RunFolder:
         self._plan.write_text(plan.model_dump_json())
 
     def has_plan(self) -> bool:
-        return self._plan.exists()
+        """A plan that a crash cut short is none: nothing is moved until it is whole."""
+        return read_record(self._plan, Plan) is not None
 
     def swap(self, check_claim: Callable[[], None]) -> None:
         """Carry out the committed plan. Any step may be repeated, and no folder is renamed."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from socialrec_spark.run.publishing.claim import Claim
 from socialrec_spark.storage import Location
@@ -26,6 +26,14 @@ class Stage(BaseModel):
 
     def is_whole(self, work: Location) -> bool:
         return set(self.files) <= set(_files(work / self.attempt, self.name))
+
+
+def read_record[R: BaseModel](file: Location, kind: type[R]) -> R | None:
+    """None if the file is absent, or if a crash left it empty or half-written."""
+    try:
+        return kind.model_validate_json(file.read_text()) if file.exists() else None
+    except ValidationError:
+        return None
 
 
 def _files(folder: Location, name: str) -> list[str]:
@@ -58,13 +66,11 @@ class Stages:
     def once(self, name: str, write: Callable[[Location], str | None]) -> Stage:
         """Write the stage unless an earlier attempt did. `write` returns the schema, if it wrote a table."""
         note = self._work / f"{self._key}/finished/{name}.json"
-        if note.exists():
-            stage = Stage.model_validate_json(note.read_text())
-            if stage.is_whole(self._work):
-                if stage.attempt != self._attempt:
-                    log.info("Stage %s was finished by an earlier attempt", name)
-                    self.resumed.append(name)
-                return stage
+        if (stage := read_record(note, Stage)) and stage.is_whole(self._work):
+            if stage.attempt != self._attempt:
+                log.info("Stage %s was finished by an earlier attempt", name)
+                self.resumed.append(name)
+            return stage
         self._claim.check()
         for attempt in (self._work / f"{self._key}/attempts").children():  # What killed attempts left of it.
             (attempt / name).delete()
