@@ -22,7 +22,9 @@ def spark(tmp_path_factory):
     session = (
         SparkSession.builder.master("local[2]")
         .config("spark.driver.memory", "2g")
-        .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=512m")
+        .config(
+            "spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=512m"
+        )
         .config("spark.sql.shuffle.partitions", 2)
         .config("spark.sql.adaptive.enabled", False)
         .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))

@@ -129,20 +129,20 @@ from socialrec_spark import Sample, TrustWMF, start_session
 
 scratch = pathlib.Path(sys.argv[1])
 spark = start_session("2g", {"spark.local.dir": str(scratch)})
-ratings, trust = Sample(3_000, 2_000, 60_000, 20_000).tables(spark)
+ratings, trust = Sample(2_000, 1_500, 40_000, 10_000).tables(spark)
 estimator = TrustWMF(maxIter=2, pagerankRounds=3, validationShare=0, listIter=1).setTrust(trust)
 for _ in range(20):
     model = estimator.fit(ratings)
     model.recommend(3).count()
     model.transform(ratings).count()
     del model
-    (driver,) = spark.sparkContext.statusTracker().getExecutorInfos()
+    memory = spark.sparkContext._jsc.sc().getExecutorMemoryStatus().head()._2()  # in all, and free
     sizes = []
     for path in scratch.rglob("*"):
         with contextlib.suppress(FileNotFoundError):
             sizes += [path.stat().st_size] * path.is_file()
     cached = len(spark.sparkContext._jsc.getPersistentRDDs())
-    print("ROUND", json.dumps([cached, driver.cacheSize, len(sizes), sum(sizes)]))
+    print("ROUND", json.dumps([cached, memory._1() - memory._2(), len(sizes), sum(sizes)]))
 """
 
 
@@ -151,6 +151,5 @@ def test_storage_and_disk_stay_flat_over_twenty_rounds(tmp_path):
     done = subprocess.run([sys.executable, "-c", ROUNDS, tmp_path], capture_output=True, text=True, cwd=tmp_path)
     rounds = np.array([json.loads(line[6:]) for line in done.stdout.splitlines() if line.startswith("ROUND")])
     assert len(rounds) == 20, done.stderr[-3000:]
-    print(rounds)
-    # Cached RDDs, their bytes, files and their bytes. What piled up would have grown fourfold.
+    # Cached RDDs, storage memory, files and their bytes. What piled up would have grown fourfold.
     assert (rounds[15:].min(axis=0) <= 1.25 * rounds[1:6].max(axis=0)).all(), rounds

@@ -8,12 +8,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
+from socialrec_spark.arrow import map_in_arrow
 from socialrec_spark.blocks.matrix import Columns, Matrix, concatenate, deal
 from socialrec_spark.blocks.parking import park, unpark
 from socialrec_spark.blocks.spread import Blocks, Layout
 from socialrec_spark.blocks.table import Table
 from socialrec_spark.blocks.worker import tune_worker
-from socialrec_spark.data.arrow import map_in_arrow
 
 _PARCEL_ROWS = 4_000_000
 _BATCH_BYTES = 4 << 20

@@ -18,8 +18,8 @@ _due: deque[Held] = deque()
 # Py4J lets go of a JVM object as soon as its handle is garbage, even if the handle's owner is then queued here.
 _handles: dict[int, dict[str, Any]] = {}
 _releasing = threading.RLock()
-# Folders of mapped files that a recomputation may still need, each with a weak reference to the JVM object that would.
-_folders_in_use: dict[Path, Any] = {}
+# Files that a recomputation may still need, each with a weak reference to the JVM object that would.
+_paths_in_use: dict[Path, Any] = {}
 _GARBAGE_TIME_SHARE = 0.05
 _next_collection = 0.0
 
@@ -68,8 +68,10 @@ class Shared(Held):
 
     def _release(self) -> None:
         self.broadcast.unpersist() if self.in_lineage else self.broadcast.destroy()
-        if self._parking and self._parking.exists():
-            _clear_with(self._spark, self._parking, self.broadcast._jbroadcast)
+        # Spark leaves the driver's own copy on disk until the session ends.
+        for path in (Path(str(self.broadcast._path)), self._parking):
+            if path and path.exists():
+                _clear_with(self._spark, path, self.broadcast._jbroadcast)
 
 
 class Cached(Held):
@@ -117,12 +119,12 @@ def collect_garbage(spark: SparkSession) -> None:
             gc.collect()
             release_unused()
             spark._jvm.System.gc()  # type: ignore[union-attr]
-            for folder, user in list(_folders_in_use.items()):
+            for path, user in list(_paths_in_use.items()):
                 if user.refersTo(None):
-                    shutil.rmtree(folder, ignore_errors=True)
-                    del _folders_in_use[folder]
+                    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+                    del _paths_in_use[path]
         _next_collection = started + (time.monotonic() - started) / _GARBAGE_TIME_SHARE
 
 
-def _clear_with(spark: SparkSession, folder: Path, user: Any) -> None:
-    _folders_in_use[folder] = spark._jvm.java.lang.ref.WeakReference(user)  # type: ignore[union-attr]
+def _clear_with(spark: SparkSession, path: Path, user: Any) -> None:
+    _paths_in_use[path] = spark._jvm.java.lang.ref.WeakReference(user)  # type: ignore[union-attr]

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from socialrec_spark.data.arrow import map_in_arrow
+from socialrec_spark.arrow import map_in_arrow
 
 _CHUNK_USERS = 20_000
 _TASTES = 6

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
-from socialrec_spark.data.arrow import from_pandas
+from socialrec_spark.arrow import from_pandas
 from socialrec_spark.data.inputs import Inputs
 from socialrec_spark.models.fitted import RecommenderModel
 from socialrec_spark.run.output import Output

@@ -11,8 +11,8 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from socialrec_spark.arrow import to_pandas
 from socialrec_spark.blocks.space import require_classic
-from socialrec_spark.data.arrow import to_pandas
 from socialrec_spark.data.ids import cast_id
 from socialrec_spark.errors import InputError
 from socialrec_spark.evaluation.ratings import COLUMNS, over_folds

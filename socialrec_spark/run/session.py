@@ -12,7 +12,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from socialrec_spark.data.arrow import without_pandas_warning
+from socialrec_spark.arrow import without_pandas_warning
 from socialrec_spark.errors import SocialRecError
 from socialrec_spark.graph.jars import ensure_graphframes
 from socialrec_spark.storage import Location, is_local

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pandas as pd
 
-from socialrec_spark.data.arrow import from_pandas, to_pandas
+from socialrec_spark.arrow import from_pandas, to_pandas
 
 SCHEMA = "name string, id bigint, value double, time timestamp"
 ROWS = [
