@@ -8,9 +8,10 @@ from collections.abc import Callable
 from pyspark.sql import DataFrame, SparkSession
 
 from socialrec_spark.data.columns import choose_columns, shape_of
-from socialrec_spark.data.inputs import InputSettings, Sources, load_inputs
+from socialrec_spark.data.inputs import load_inputs
 from socialrec_spark.data.readers import Reader
 from socialrec_spark.data.rows import parse_rows
+from socialrec_spark.data.sources import InputSettings, Sources
 
 
 def drain(frame: DataFrame) -> None:
@@ -30,12 +31,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--edges", type=int, default=0)
+    parser.add_argument("--parts", type=int, help="the number of files")
     parser.add_argument("--format", choices=["csv", "parquet"], default="csv")
     parser.add_argument("--repeats", type=int, default=3, help="the best time is shown")
     parser.add_argument("--memory", default="4g")
     parser.add_argument("--load-only", action="store_true")
     options = parser.parse_args()
     builder = SparkSession.builder.config("spark.driver.memory", options.memory)
+    builder = builder.config("spark.python.sql.dataFrameDebugging.enabled", "false")  # as in a job
     spark = builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
     settings, users = InputSettings(), options.rows // 50
@@ -44,7 +47,9 @@ def main() -> None:
 
         def generate(name: str, rows: int, **sizes: int) -> str:
             columns = [f"1 + pmod(xxhash64(id, '{column}'), {size}) AS {column}" for column, size in sizes.items()]
-            spark.range(rows).selectExpr(*columns).write.save(f"{folder}/{name}", options.format, header=True)
+            spark.range(rows, numPartitions=options.parts).selectExpr(*columns).write.save(
+                f"{folder}/{name}", options.format, header=True
+            )
             return f"{folder}/{name}"
 
         ratings = generate("ratings", options.rows, user=users, item=users // 4, rating=5)

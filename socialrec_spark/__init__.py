@@ -11,7 +11,7 @@ _EXPORTS = {
     "models.blend.estimator": ("Blend", "BlendModel"),
     "models.kgr.estimator": ("KGR", "KGRModel"),
     "models.stages": ("influence", "pearson_neighbours", "trust_group_ratings", "pseudo_ratings"),
-    "data.sample": ("Sample",),
+    "sample": ("Sample",),
     "run.session": ("start_session",),
     "run.exploring": ("open_run",),
     "run.notebook": ("new_run", "read_inputs"),

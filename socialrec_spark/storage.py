@@ -5,6 +5,7 @@ import errno
 import os
 import re
 import socket
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -13,11 +14,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrameReader, SparkSession
 
 from socialrec_spark.errors import InputError, SocialRecError
 
+SPARK_ERRORS = PySparkException, Py4JJavaError
 PARTIAL_SUFFIX = ".socialrec-partial"
+_session_settings = threading.RLock()
 _PROBES_PER_CORE = 3
 _HDFS_SCHEMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs"}
 _FULL = re.compile(r"No space left on device|Disk quota exceeded|QuotaExceededException|DiskOutOfSpaceException")
@@ -60,6 +64,19 @@ def file_reader(spark: SparkSession) -> DataFrameReader:
     return spark.read.options(socialrecReadId=uuid.uuid4().hex, ignoreMissingFiles=False, ignoreCorruptFiles=False)
 
 
+@contextmanager
+def partitions_as_text(spark: SparkSession) -> Iterator[None]:
+    """Reads that are planned meanwhile take the folder `user=007` for that text, and not for 7."""
+    key = "spark.sql.sources.partitionColumnTypeInference.enabled"
+    with _session_settings:
+        before = spark.conf.get(key, None)
+        spark.conf.set(key, False)
+        try:
+            yield
+        finally:
+            spark.conf.unset(key) if before is None else spark.conf.set(key, before)
+
+
 class Location:
     """A file or folder, reached through the JVM with the session's Hadoop settings. `str` gives its full URI."""
 
@@ -95,7 +112,7 @@ class Location:
         return hash(self._uri)
 
     def __truediv__(self, name: str) -> Location:
-        return self._at(f"{self._uri.removesuffix('/')}/{name}")
+        return self.at(f"{self._uri.removesuffix('/')}/{name}")
 
     @property
     def name(self) -> str:
@@ -104,7 +121,7 @@ class Location:
     @property
     def parent(self) -> Location:
         parent = self._path.getParent()
-        return self._at(parent.toString()) if parent else self
+        return self.at(parent.toString()) if parent else self
 
     @property
     def pattern(self) -> str:
@@ -122,6 +139,19 @@ class Location:
     def children(self) -> list[Location]:
         """What this folder holds, by name; nothing if it is absent."""
         return [self / name for name in self._statuses()]
+
+    def glob(self) -> list[Location]:
+        """Itself if it exists, and else what it matches as a glob."""
+        with self._trying("list"):
+            if self._fs.exists(self._path):
+                return [self]
+            return [self.at(status.getPath().toString()) for status in self._fs.globStatus(self._path) or []]
+
+    def size_and_time(self) -> tuple[int, int]:
+        """Of a file: its bytes, and when it was last written, in Unix milliseconds."""
+        with self._trying("look for"):
+            status = self._fs.getFileStatus(self._path)
+            return status.getLen(), status.getModificationTime()
 
     def modified_times(self) -> dict[str, float]:
         """When each child was last written, in seconds by the store's own clock."""
@@ -144,6 +174,21 @@ class Location:
     def read_text(self) -> str:
         with self._trying("read"), closing(self._fs.open(self._path)) as stream:
             return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream)).decode(errors="replace")
+
+    def head(self, size: int, decompress: bool = True) -> bytes:
+        """The first bytes of this file, decompressed by its suffix as Spark's text readers would."""
+        io = self._jvm.org.apache.commons.io
+        with closing(self._open(decompress)) as stream:
+            return bytes(io.IOUtils.toByteArray(io.input.BoundedInputStream(stream, size)))
+
+    def download(self, local: Path, size: int, decompress: bool = True) -> None:
+        """Copy up to `size` bytes to the driver."""
+        with closing(self._open(decompress)) as stream, closing(self._jvm.java.io.FileOutputStream(str(local))) as out:
+            self._jvm.org.apache.commons.io.IOUtils.copyLarge(stream, out, 0, size)
+
+    def upload(self, local: Path) -> None:
+        with self._trying("write"):
+            self._fs.copyFromLocalFile(self._new_path(f"file://{local}"), self._path)
 
     def write_text(self, text: str) -> None:
         """Create or replace this file and any missing folder. A reader sees the old text or the new, never a part."""
@@ -222,7 +267,8 @@ class Location:
     def _path(self) -> Any:
         return self._new_path(self._uri)
 
-    def _at(self, uri: str) -> Location:
+    def at(self, uri: str) -> Location:
+        """Another path on the same file system, which is quicker to make than a new Location."""
         other = copy.copy(self)
         other._uri = uri
         return other
@@ -236,6 +282,11 @@ class Location:
                     return {}
                 raise
             return dict(sorted((status.getPath().getName(), status) for status in statuses))
+
+    def _open(self, decompress: bool) -> Any:
+        codecs = self._jvm.org.apache.hadoop.io.compress.CompressionCodecFactory
+        codec, stream = decompress and codecs(self._conf).getCodec(self._path), self._fs.open(self._path)
+        return codec.createInputStream(stream) if codec else stream
 
     def _create(self, text: str, synced: bool = False) -> None:
         with self._trying("write"), closing(self._fs.create(self._path, True)) as stream:

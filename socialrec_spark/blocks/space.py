@@ -79,6 +79,9 @@ class Space:
     def id_types(self) -> dict[str, DataType]:
         return {"user": self.users.type, "item": self.items.type}
 
+    def id_frames(self) -> dict[str, DataFrame]:
+        return {"user": self.users.frame.selectExpr("id AS user"), "item": self.items.frame.selectExpr("id AS item")}
+
     def encode(self, frame: DataFrame, user: str = "user", item: str = "item") -> DataFrame:
         """Add the indexes of the user and the item as `_row` and `_column`."""
         return self.items.encode(self.users.encode(frame, user, "_row"), item, "_column")

@@ -1,22 +1,20 @@
-"""Reasons to stop: bad rows, no rows, stray ratings, and inputs that have no id in common."""
+"""Reasons to stop: bad rows, no rows, and ratings that cannot be meant."""
 
 import re
-from collections.abc import Mapping
 from itertools import accumulate
-from typing import Any
 from urllib.parse import unquote
 
-from pyspark.sql import DataFrame, Row
+from pyspark.sql import Row
 from pyspark.sql import functions as F
 
-from socialrec_spark.data.clean import Cleaned, union
-from socialrec_spark.data.columns import ID_SPACES
+from socialrec_spark.data.clean import Cleaned
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
 from socialrec_spark.storage import glob_escape
 
 _STRAY_SHARE = 0.1
 STRAY_RANGES = 5
+_ENOUGH_ROWS = 3
 _PUNCTUATION = r'[ \t",;|:]+'
 
 
@@ -52,6 +50,23 @@ def _describe(cleaned: Cleaned, bad: Row) -> str:
     return f"{place}: {bad.row[:200]!r}: {bad.reason}"
 
 
+def check_values(cleaned: Cleaned, settings: InputSettings) -> None:
+    """Explicit ratings that are mere events, or whose lowest value stands for "not rated"."""
+    name, (lowest, *above) = cleaned.shape.name, sorted(cleaned.good, key=lambda band: band.low)
+    total, value = cleaned.summary()["rows"], lowest.high
+    found = f"{name} ({cleaned.label}): {lowest.kept:,} of {total:,} ratings are {value:g}"
+    if name == "ratings" and not above and lowest.low == value and total >= _ENOUGH_ROWS:
+        raise InputError(f"{found}. For mere events use --feedback implicit, or feedback='implicit' in Python.")
+    if value not in (0, -1) or settings.ratingMin is not None or not above or above[0].low <= 0:
+        return
+    stands_out = lowest.kept > max(2 * above[0].kept, 0.02 * total) or (len(above) > 2 and 3 * lowest.kept > total)
+    if stands_out and lowest.kept >= _ENOUGH_ROWS:
+        raise InputError(
+            f"{found}, which may stand for 'not rated'. To drop them, set {name}Filter='rating > 0', or filter the "
+            f"DataFrame. If they are ratings, set ratingMin={value:g}."
+        )
+
+
 def rating_scale(ratings: Cleaned, settings: InputSettings) -> tuple[float, float]:
     """The user's scale, else the range of the ratings, unless a few lie several ranges away from the rest."""
     bands = sorted(ratings.good, key=lambda band: band.low)
@@ -80,64 +95,3 @@ def rating_scale(ratings: Cleaned, settings: InputSettings) -> tuple[float, floa
             "and ratingMax; ratings outside it are then bad rows. For counts, use --feedback implicit."
         )
     return low, high
-
-
-def overlap(frames: Mapping[str, DataFrame]) -> dict[str, Any]:
-    """For each input, its distinct users and items and how many of them are in the ratings. One Spark action."""
-    if "ratings" not in frames:
-        return {}
-    bits = {name: 1 << place for place, name in enumerate(frames)}
-    queries = []
-    for space in ("user", "item"):
-        ids = {name: _ids(frame, space) for name, frame in frames.items()}
-        marked = [one.withColumn("bit", F.lit(bits[name])) for name, one in ids.items() if one is not None]
-        if len(marked) > 1 or space == "user":
-            masks = union(marked).groupBy("id").agg(F.bit_or("bit").alias("mask"))
-            queries.append(masks.select(F.lit(space).alias("space"), "mask"))
-    if "test" in frames:
-        repeated = frames["ratings"].join(frames["test"].hint("shuffle_hash"), ["user", "item"], "left_semi")
-        queries.append(repeated.select(F.lit("pair").alias("space"), F.lit(bits["test"]).alias("mask")))
-    counts = union(queries).groupBy("space", "mask").count().collect()
-
-    def count(space: str, *names: str) -> int:
-        return sum(n for where, mask, n in counts if where == space and all(mask & bits[name] for name in names))
-
-    result: dict[str, dict[str, int]] = {name: {} for name in frames}
-    for name, shared in result.items():
-        for space in ("user", "item"):
-            if space in map(ID_SPACES.get, frames[name].columns):
-                shared |= {f"{space}s": count(space, name), f"{space}s_in_ratings": count(space, name, "ratings")}
-    if "test" in result:
-        result["test"]["pairs_in_ratings"] = count("pair", "test")
-        if "trust" in result:
-            result["test"]["users_in_trust"] = count("user", "test", "trust")
-    return result
-
-
-def check_overlap(frames: Mapping[str, DataFrame], counts: Mapping[str, Mapping[str, int]]) -> None:
-    if "trust" in counts and not counts["trust"]["users_in_ratings"]:
-        raise _strangers(frames, "trust", "user")
-    if test := counts.get("test"):
-        if not (test["users_in_ratings"] or test.get("users_in_trust")):
-            raise _strangers(frames, "test", "user")
-        if not test["items_in_ratings"]:
-            raise _strangers(frames, "test", "item")
-
-
-def _ids(frame: DataFrame, space: str) -> DataFrame | None:
-    keys = [key for key in frame.columns if ID_SPACES.get(key) == space]
-    if not keys:
-        return None
-    return frame.select((F.explode(F.array(*keys)) if len(keys) > 1 else F.col(keys[0])).alias("id"))
-
-
-def _strangers(frames: Mapping[str, DataFrame], name: str, space: str) -> InputError:
-    def examples(frame: DataFrame) -> list[Any]:
-        keys = [key for key in frame.columns if ID_SPACES.get(key) == space]
-        return list(dict.fromkeys(value for row in frame.select(*keys).head(200) for value in row))[:5]
-
-    return InputError(
-        f"No {space} is in both the ratings and the {name} input. The ratings have {space}s such as "
-        f"{examples(frames['ratings'])}, and the {name} input {examples(frames[name])}. "
-        "Check that they use the same ids, and that the right columns were chosen."
-    )

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from socialrec_spark.data.columns import ID_SPACES, Shape, Table, choose_columns
-from socialrec_spark.data.ids import always_fits, cast_id
+from socialrec_spark.data.ids import always_fits, cast_id, common_type
 from socialrec_spark.data.rows import HARMLESS, SEPARATOR, parse_rows
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
@@ -39,7 +39,7 @@ class Cleaned:
     def tally_query(self, targets: dict[str, T.DataType]) -> DataFrame:
         """Counts by note and, for ratings, by narrow bands of value; and whether any id does not fit `targets`."""
         has = self.settled.columns
-        value = F.col("value") if self.shape.name == "ratings" else F.lit(0.0)
+        value = F.col("value") if self.shape.value == "rating" else F.lit(0.0)
         seconds = F.col("time").cast("double") if "time" in has else F.lit(None).cast("double")
         misfits = {"user": F.lit(False), "item": F.lit(False)}
         for key in self.shape.keys:
@@ -116,7 +116,10 @@ def clean(tables: Sequence[Table], shape: Shape, label: str, settings: InputSett
     if any(chosen.keys() != choices[0].keys() for chosen in choices):
         raise InputError(f"its files have different columns: {sorted({', '.join(chosen) for chosen in choices})}")
     parts = [parse_rows(table, chosen, shape, settings) for table, chosen in zip(tables, choices, strict=True)]
-    rows = union(parts)
+    types = {key: common_type(part.schema[key].dataType for part in parts) for key in shape.keys}
+    rows = union(
+        [part.withColumns({k: cast_id(F.col(k), part.schema[k].dataType, types[k]) for k in types}) for part in parts]
+    )
     # Spark finds cached data by plan, and would otherwise answer with an earlier reading of a file since changed.
     rows = rows.where(F.lit(uuid.uuid4().hex).isNotNull())
     settled = _settle(rows.repartition(_partitions(tables), *shape.keys), shape, settings)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from pyspark.sql import DataFrame
+from pyspark.sql.types import DataType, DateType, TimestampNTZType, TimestampType
 
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
@@ -27,7 +27,18 @@ _RANKS = {
 }
 ID_SPACES = {"user": "user", "truster": "user", "trustee": "user", "item": "item", "group": "group"}
 
-type Look = Literal["number", "time", "other"]
+NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+# What most of a column's cells look like. The first pattern that fits decides.
+_LOOKS = {
+    "empty": "",
+    "date": r"(\d{1,4}[-/. ]\w+[-/. ]|[A-Za-z]{3,9} \d+, )\d.*",
+    "epoch": r"\d{9,19}(\.\d*)?|\d\.\d+[eE]\+?0?(8|9|1\d)|(19|20)\d\d[01]\d[0-3]\d",
+    "number": NUMBER.pattern,
+}
+_ROW_NUMBERS = re.compile(r"|_c0|unnamed: ?0|index|__index_level_0__")
+_ID_SUFFIX = r"(id|idx|index|key|no|num|number|code|uuid)$"
+_TIME_NAME = re.compile(r"(?<![a-z])date|date$|time|stamp|modified|updated|created|(_at|_on|_ts|_dt)$")
+_OTHER_TIME = re.compile(r"release|publi|birth|join|sign_?up|regist|expir|year")  # of the item or the user
 
 
 @dataclass(frozen=True)
@@ -78,16 +89,17 @@ class Table:
             self.rows = self.frame.selectExpr(*[f"string(_c{n})" for n in range(self.width)]).head(100)
         return [str(row[place]) for row in self.rows if row[place]]
 
-    def look(self, place: int) -> Look:
-        values = self.sample(place)
-        for look, pattern in (("time", _TIME), ("number", NUMBER)):
-            if 2 * sum(pattern.fullmatch(value) is not None for value in values) > len(values):
-                return look  # type: ignore[return-value]
-        return "other"
+    def name(self, place: int) -> str:
+        """In snake case."""
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.names[place]).lower() if self.names else ""
 
-
-NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
-_TIME = re.compile(r"\d{9,19}(\.\d*)?|\d\.\d+[eE]\+?0?(8|9|1\d)|(\d{1,4}[-/. ]\w+[-/. ]|[A-Za-z]{3,9} \d+, )\d.*")
+    def look(self, place: int) -> str:
+        cells = self.sample(place)
+        cells += [""] * (len(self.rows or ()) - len(cells))
+        fits = (
+            look for look, form in _LOOKS.items() if 2 * sum(bool(re.fullmatch(form, c)) for c in cells) > len(cells)
+        )
+        return next(fits, "text")
 
 
 def quoted(name: str) -> str:
@@ -98,35 +110,56 @@ def quoted(name: str) -> str:
 def role_of(name: str, roles: Sequence[str] = tuple(_RANKS)) -> tuple[int, str] | None:
     """The rank and role of a column name, whatever its case, punctuation and `id` affix."""
     plain = re.sub(r"[\W_]", "", name.lower().partition(":")[0])
-    spellings = (
-        plain,
-        plain.removesuffix("id"),
-        plain.removeprefix("id"),
-        plain.replace("id", ""),
-        plain.removesuffix("s"),
-    )
-    return min(((_RANKS[r][s], r) for r in roles for s in spellings if s in _RANKS[r]), default=None)
+    bare = re.sub(_ID_SUFFIX, "", plain), plain.removeprefix("id"), plain.replace("id", "")
+    found = [(3, "rating")] if "rating" in roles and plain.endswith("rating") else []
+    for role in roles:
+        spellings = plain, plain.removesuffix("s"), *(bare if role in ID_SPACES else ())
+        found += [(_RANKS[role][spelling], role) for spelling in spellings if spelling in _RANKS[role]]
+    return min(found, default=None)
 
 
 def choose_columns(table: Table, shape: Shape) -> dict[str, int]:
     """The position of the column for each role."""
-    names = list(table.names or [])
-    if shape.spec and not (shape.name == "test" and set(shape.required) <= set(names)):
+    if shape.spec and not (shape.name == "test" and set(shape.required) <= set(table.names or [])):
         return _as_told(table, shape, shape.spec)
     chosen = _by_name(table, shape)
+    spare = [n for n in range(table.width) if n not in chosen.values()]
+    spare = [n for n in spare if not (table.names and _ROW_NUMBERS.fullmatch(table.name(n)))]
+    if shape.value and "time" not in chosen:  # ids come first, and may look like times
+        times = [n for n in spare[len(set(shape.keys) - set(chosen)) :] if _is_time(table, n)]
+        times = [n for n in times if re.search("modified|updated", table.name(n))] or times
+        if len(times) > 1:
+            raise _unclear(table, shape, "more than one could be the time")
+        chosen, spare = chosen | dict(zip(["time"], times, strict=False)), [n for n in spare if n not in times]
     if not set(shape.required) <= set(chosen):
-        return _by_position(table, shape, chosen)
-    spare = set(range(table.width)) - set(chosen.values())
-    if shape.value and shape.value not in chosen:
-        # Passing over a column of -1 and 1 would turn distrust into trust.
+        return chosen | _by_position(table, shape, chosen, spare)
+    # Passing over a column of -1 and 1 would turn distrust into trust. An event log has many columns that mean nothing.
+    if shape.value and shape.value not in chosen and (shape.name == "trust" or len(spare) == 1):
         for place in spare:
-            if role_of(names[place]) is None and _may_be_value(names[place]) and table.look(place) == "number":
-                raise _unclear(table, shape, f"is {names[place]!r} the {shape.value}?")
+            if _may_be(table, place, shape.value) and table.look(place) == "number":
+                raise _unclear(table, shape, f"is {table.name(place)!r} the {shape.value}?")
     return chosen
 
 
-def _may_be_value(name: str) -> bool:
-    return re.search(r"^$|^_c\d|^unnamed|index|(^|_|\b)id$|year|month|day", name.lower()) is None
+def may_be_time(name: str, stored: DataType) -> bool:
+    is_typed = isinstance(stored, DateType | TimestampType | TimestampNTZType)
+    return is_typed or bool(role_of(name, ["time"]) or _TIME_NAME.search(name.lower()))
+
+
+def _is_time(table: Table, place: int) -> bool:
+    name, look = table.name(place), table.look(place)
+    if look == "empty" or _OTHER_TIME.search(name) or re.search(_ID_SUFFIX, name):
+        return False
+    is_epoch = look == "epoch" and (table.width <= 4 or _TIME_NAME.search(name))
+    return bool(look == "date" or is_epoch or re.search(r"(?<![a-z])date(?![a-z])", name))
+
+
+def _may_be(table: Table, place: int, role: str) -> bool:
+    """Whether nothing in a column's name speaks against this role."""
+    name, named = table.name(place), role_of(table.name(place))
+    if role in ID_SPACES:
+        return (not named or ID_SPACES.get(named[1]) == ID_SPACES[role]) and table.look(place) != "date"
+    return not (named and named[1] in (*ID_SPACES, "time")) and not re.search(f"{_ID_SUFFIX}|year|month|day", name)
 
 
 def _by_name(table: Table, shape: Shape) -> dict[str, int]:
@@ -143,24 +176,22 @@ def _by_name(table: Table, shape: Shape) -> dict[str, int]:
     return chosen
 
 
-def _by_position(table: Table, shape: Shape, named: dict[str, int]) -> dict[str, int]:
-    roles = list(shape.keys)
-    extra = range(len(roles), table.width)
-    if shape.value and len(extra) <= 2:
-        roles += ["time" if named.get("time") == n or table.look(n) == "time" else shape.value for n in extra]
-    chosen = {role: place for place, role in enumerate(roles)}
-    unnamed = [role for role in shape.required if role not in named]
-    if len(extra) <= 2 and any(chosen.get(role, table.width) >= table.width for role in shape.required):
-        missing = unnamed if named else [role for role in unnamed if chosen.get(role, table.width) >= table.width]
-        hint = " (for events without ratings, use --feedback implicit)" if missing == ["rating"] else ""
-        raise _unclear(table, shape, f"there is no {missing[0]} column{hint}")
-    # Pairs may carry more columns, so that a file of ratings can serve as one.
-    complete = len(chosen) == table.width or (shape.name == "pairs" and table.names is None)
-    foreign = any(role_of(name) and not role_of(name, shape.roles) for name in table.names or [])
-    if not (complete and table.ordered and named.items() <= chosen.items()) or (foreign and not shape.value):
-        doubt = shape.value if shape.value and not named and not complete else unnamed[0]
+def _by_position(table: Table, shape: Shape, named: dict[str, int], spare: list[int]) -> dict[str, int]:
+    """The roles that no name has settled go to the spare columns in order, if that leaves none over."""
+    roles = [role for role in shape.required if role not in named]
+    if len(spare) < len(roles):
+        missing = roles[0] if named else roles[len(spare)]
+        hint = " (for events without ratings, use --feedback implicit)" if missing == "rating" else ""
+        raise _unclear(table, shape, f"there is no {missing} column{hint}")
+    if shape.value and shape.value not in (*named, *roles) and len(spare) > len(roles):
+        roles.append(shape.value)
+    if shape.name == "pairs" and table.names is None:  # so that a file of ratings can serve as one
+        spare = spare[:2]
+    fits = len(spare) == len(roles) and all(_may_be(table, *pair) for pair in zip(spare, roles, strict=True))
+    if not (fits and table.ordered):
+        doubt = roles[0] if named or len(spare) == len(roles) else roles[-1]
         raise _unclear(table, shape, f"the {doubt} column is unclear")
-    return chosen
+    return dict(zip(roles, spare, strict=True))
 
 
 def _as_told(table: Table, shape: Shape, spec: str) -> dict[str, int]:
@@ -185,10 +216,8 @@ def _as_told(table: Table, shape: Shape, spec: str) -> dict[str, int]:
 
 def _unclear(table: Table, shape: Shape, cause: str) -> InputError:
     seen = table.names or [next(iter(table.sample(place)), "") for place in range(table.width)]
-    fix = f"Name the columns {', '.join(shape.keys)}"
+    fix = f"Name the columns {', '.join(shape.roles)}, as far as it has them, and leave out any that mislead"
     if shape.value:
-        option, example = ("trust", "_,strength") if shape.name == "trust" else ("ratings", "_,rating")
-        fix = (
-            f"Give each column's role, with _ for one to skip: --{option}-columns {','.join(shape.keys)},{example},time"
-        )
+        option, roles = "trust" if shape.name == "trust" else "ratings", ",".join(shape.keys)
+        fix += f". Or give a job each one's role, with _ to skip it: --{option}-columns {roles},_,{shape.value},time"
     return InputError(f"of its {table.width} column(s) {[str(name)[:40] for name in seen[:20]]}, {cause}. {fix}")

@@ -1,31 +1,35 @@
-"""What Spark cannot read (archives, MATLAB files, other encodings) is rewritten on the driver, within a size limit."""
+"""What Spark cannot read (archives, MATLAB, other encodings, loose JSON) is rewritten on the driver, up to a size."""
 
 import fnmatch
+import json
 import lzma
+import re
 import shutil
 import tarfile
 import tempfile
+import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePosixPath
 
-from socialrec_spark.data.files import Storage
 from socialrec_spark.errors import InputError
+from socialrec_spark.storage import Location
 
 MAX_CONVERTED_BYTES = 2 * 2**30
 
 type Converter = Callable[[Path], Iterator[Path]]
 
 
-def convert(storage: Storage, path: str, scratch: str, converter: Converter) -> list[str]:
-    """Run `converter` on a local copy of `path`, and put the files that it writes under `scratch`."""
+def convert(file: Location, scratch: Location, converter: Converter, decompress: bool) -> Iterator[str]:
+    """Run `converter` on a local copy of `file`, and put the files that it writes under `scratch`."""
     with tempfile.TemporaryDirectory() as folder:
-        local = Path(folder, "original")
-        storage.download(path, local, MAX_CONVERTED_BYTES + 1)
+        file.download(local := Path(folder, "original"), MAX_CONVERTED_BYTES + 1, decompress)
         _check_size(local.stat().st_size)
         try:
-            return [storage.upload(made, scratch) for made in converter(local)]
+            for made in converter(local):
+                (target := scratch / f"{uuid.uuid4().hex}{made.suffix}").upload(made)
+                yield str(target)
         except (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError) as error:
             raise InputError(f"it is not a readable tar or zip archive ({str(error).splitlines()[0]})") from None
 
@@ -88,6 +92,19 @@ def to_utf8(local: Path, encoding: str) -> Iterator[Path]:
     with local.open(encoding=encoding, errors="replace") as text, made.open("w", encoding="utf-8") as out:
         out.write(text.read(1).lstrip("\ufeff"))
         shutil.copyfileobj(text, out)
+    yield made
+
+
+def to_json_lines(local: Path) -> Iterator[Path]:
+    """Every object, wherever arrays and line breaks stand. Spark would keep the first value of a line or a file."""
+    text, made, end = local.read_text("utf-8", "replace"), local.with_name("lines.json"), 0
+    with made.open("w", encoding="utf-8") as out:
+        while start := re.compile(r"[^\s,\[\]\ufeff]").search(text, end):
+            try:
+                end = json.JSONDecoder().raw_decode(text, start.start())[1]
+            except json.JSONDecodeError as error:
+                raise InputError(f"it is not valid JSON ({error})") from None
+            print(re.sub(r"[\r\n]", " ", text[start.start() : end]), file=out)
     yield made
 
 

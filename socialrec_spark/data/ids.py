@@ -1,5 +1,7 @@
 """Ids of different stored types. Two ids are equal when they are spelt alike: 7.0 is 7 and "7", but not "007"."""
 
+from collections.abc import Iterable
+
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -20,6 +22,13 @@ def cast_id(column: Column, source: T.DataType, target: T.DataType) -> Column:
     # A cast that fails throws inside Spark, which is slow, so only what looks like a number is tried.
     candidate = F.when(text.rlike(r"^-?\d[\d.E-]*\z"), text.try_cast(target))
     return F.when(_spelling(candidate, target) == text, candidate)
+
+
+def common_type(types: Iterable[T.DataType]) -> T.DataType:
+    first, *others = stored = set(types)
+    return (
+        first if not others else T.LongType() if all(isinstance(t, T.IntegralType) for t in stored) else T.StringType()
+    )
 
 
 def always_fits(source: T.DataType, target: T.DataType) -> bool:

@@ -1,6 +1,6 @@
 """Read, validate and clean every input of a job. docs/inputs.md says what is accepted."""
 
-import hashlib
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,16 +12,16 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StringType
 
-from socialrec_spark.data.checks import check_overlap, check_rows, overlap, rating_scale
+from socialrec_spark.data.checks import check_rows, check_values, rating_scale
 from socialrec_spark.data.clean import Cleaned, clean, union
-from socialrec_spark.data.columns import ID_SPACES, Table, choose_columns, shape_of
-from socialrec_spark.data.files import SPARK_ERRORS
+from socialrec_spark.data.columns import ID_SPACES, Table, shape_of
+from socialrec_spark.data.overlap import Overlap, refuse_shared_pairs
 from socialrec_spark.data.readers import Reader, stored_table
-from socialrec_spark.data.rows import parse_rows
 from socialrec_spark.data.sources import InputSettings, Sources
 from socialrec_spark.errors import InputError
+from socialrec_spark.storage import SPARK_ERRORS
 
-__all__ = ["InputSettings", "Inputs", "Sources", "from_frames", "load_inputs"]
+log = logging.getLogger(__name__)
 
 # A job that fails with one of these met a damaged file or a wrong filter. Other failures are not the input's fault.
 _DAMAGED = re.compile(
@@ -66,33 +66,17 @@ def load_inputs(
     sources: Sources,
     settings: InputSettings,
     scratch: str,
-    like: Mapping[str, DataType] | None = None,
+    like: Mapping[str, DataFrame] = {},
     on_counted: Callable[[dict[str, Any]], None] | None = None,
 ) -> Inputs:
     """Read `sources`. Converted files go under `scratch`, which must outlive the result.
 
-    `like` gives the `user` and `item` id types of a saved model. They are kept if every id converts to them.
-    The inputs then only add to that model, so the checks on a whole data set are left out.
-    `on_counted` sees the summary before those checks.
+    `like` holds a saved model's `user` and `item` ids, whose types are kept if every id converts to them. Ratings
+    and trust then only add to that model. `on_counted` sees the summary before the checks on a whole data set.
     """
-    openers = {
-        name: (
-            settings.redact(source),
-            partial(Reader(spark, shape_of(name, settings), settings, scratch).open, source),
-        )
-        for name, source in sources.given().items()
-    }
-    return _load(openers, settings, like or {}, on_counted)
-
-
-def content_fingerprint(spark: SparkSession, name: str, source: str, settings: InputSettings) -> str:
-    """For a table, view or database, which can change without a trace in any listing: a sum over the rows read."""
-    shape = shape_of(name, settings)
-    with _blaming(f"{name} ({settings.redact(source)})", settings):
-        (table,) = Reader(spark, shape, settings, scratch="").open(source)
-        rows = parse_rows(table, choose_columns(table, shape), shape, settings)
-        count, total = rows.agg(F.count("*"), F.sum(F.xxhash64(*rows.columns).cast("decimal(38,0)"))).collect()[0]
-    return hashlib.sha256(f"{rows.schema.simpleString()} {count} {total}".encode()).hexdigest()
+    readers = {name: Reader(spark, shape_of(name, settings), settings, scratch) for name in sources.given()}
+    openers = {name: (settings.redact(s), partial(readers[name].open, s)) for name, s in sources.given().items()}
+    return _load(openers, settings, like, on_counted)
 
 
 def from_frames(
@@ -100,22 +84,18 @@ def from_frames(
     trust: DataFrame | None,
     settings: InputSettings | None = None,
     groups: DataFrame | None = None,
-    like: Mapping[str, DataType] | None = None,
+    like: Mapping[str, DataFrame] = {},
 ) -> Inputs:
     """Validate and clean DataFrames exactly as files are."""
-
-    def open_frame(frame: DataFrame) -> list[Table]:
-        return [stored_table(frame, F.lit("DataFrame"))]
-
     frames = {"ratings": ratings, "trust": trust, "groups": groups}
-    openers = {name: ("DataFrame", partial(open_frame, frame)) for name, frame in frames.items() if frame is not None}
-    return _load(openers, settings or InputSettings(), like or {})
+    tables = {name: [stored_table(frame, F.lit("DataFrame"))] for name, frame in frames.items() if frame is not None}
+    return _load({name: ("DataFrame", table.copy) for name, table in tables.items()}, settings or InputSettings(), like)
 
 
 def _load(
     openers: Mapping[str, tuple[str, Callable[[], Sequence[Table]]]],
     settings: InputSettings,
-    like: Mapping[str, DataType],
+    like: Mapping[str, DataFrame],
     on_counted: Callable[[dict[str, Any]], None] | None = None,
 ) -> Inputs:
     if not openers:
@@ -123,24 +103,31 @@ def _load(
     with ExitStack() as on_failure:
         inputs: dict[str, Cleaned] = {}
         for name, (label, open_tables) in openers.items():
-            with _blaming(f"{name} ({label})", settings):
+            with blaming(f"{name} ({label})", settings):
                 inputs[name] = clean(open_tables(), shape_of(name, settings), label, settings)
             on_failure.callback(inputs[name].settled.unpersist)
-        with _blaming("An input cannot be read", settings, only=_DAMAGED):
-            types = _tally(inputs, like)
+        with blaming("An input cannot be read", settings, only=_DAMAGED):
+            types = _tally(inputs, {space: ids.schema[0].dataType for space, ids in like.items()})
         for cleaned in inputs.values():
             check_rows(cleaned, settings, adds_to_model=bool(like))
         frames: dict[str, Any] = {name: cleaned.rows(types) for name, cleaned in inputs.items()}
         summary: dict[str, Any] = {name: cleaned.summary() for name, cleaned in inputs.items()}
-        summary["overlap"] = {} if like else overlap(frames)
-        if "ratings" in summary["overlap"]:
-            summary["ratings"]["users"] = summary["overlap"].pop("ratings")["users"]
+        overlap = Overlap(frames, like)
+        summary["overlap"] = {name: overlap.summary(name) for name in overlap.inputs}
+        for name, cleaned in inputs.items():
+            summary[name]["users"] = overlap.count(name, "user")
+            roles = ", ".join(f"{role} = {column}" for role, column in cleaned.columns.items())
+            log.info("%s: %s rows, with %s", name, f"{summary[name]['rows']:,}", roles)
         if on_counted:
             on_counted(summary)
-        check_overlap(frames, summary["overlap"])
+        for name in ("ratings", "test"):
+            if name in inputs and settings.feedback == "explicit" and not (like and name == "ratings"):
+                check_values(inputs[name], settings)
+        for name in overlap.inputs:
+            overlap.check(name, may_be_new=bool(like) and name in ("ratings", "trust"))
+        if "ratings" in frames and "test" in frames:
+            refuse_shared_pairs(frames["ratings"], frames["test"])
         scale = rating_scale(inputs["ratings"], settings) if "ratings" in inputs and not like else None
-        if scale is None and settings.ratingMin is not None and settings.ratingMax is not None:
-            scale = settings.ratingMin, settings.ratingMax
         if "trust" in inputs:
             frames["distrust"] = inputs["trust"].rows(types, "distrust")
         summary["id_types"] = {space: stored.simpleString() for space, stored in types.items()}
@@ -167,7 +154,7 @@ def _tally(inputs: Mapping[str, Cleaned], like: Mapping[str, DataType]) -> dict[
 
 
 @contextmanager
-def _blaming(subject: str, settings: InputSettings, only: re.Pattern[str] | None = None) -> Iterator[None]:
+def blaming(subject: str, settings: InputSettings, only: re.Pattern[str] | None = None) -> Iterator[None]:
     """Report a failure to read as bad input, without a stack trace or credentials."""
     try:
         yield

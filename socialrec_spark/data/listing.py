@@ -1,44 +1,66 @@
-"""What can be told of a job's inputs from one listing of their files. Nothing is parsed."""
+"""The files behind an input. Spark lists them, so a streaming sink gives only those that it has committed."""
 
-import hashlib
-from collections.abc import Callable, Mapping
-from typing import Any
-from urllib.parse import unquote
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
-from socialrec_spark.data.files import SPARK_ERRORS, File, Storage, is_table
+from socialrec_spark.errors import InputError, SocialRecError
+from socialrec_spark.storage import SPARK_ERRORS, Location, file_reader
 
-
-class Listing:
-    def __init__(self, spark: SparkSession, sources: Mapping[str, str]) -> None:
-        self.sources, storage = sources, Storage(spark)
-        self._files: dict[str, list[File]] = {}
-        self.paths: list[str] = []
-        """The qualified files, folders and glob matches that are read. For a table, the folders of its files."""
-        for name, source in sources.items():
-            self.paths += _or_nothing(storage.matches, source)
-            if is_table(spark, source):
-                folders = {unquote(file).rpartition("/")[0] for file in spark.table(source).inputFiles()}
-                self.paths += [path for folder in sorted(folders) for path in storage.matches(folder)]
-                self._files[name] = []
-            else:
-                self._files[name] = _or_nothing(storage.files, source)
-
-    @property
-    def size(self) -> int | None:
-        """In bytes, or None if an input is not made of files."""
-        listings = self._files.values()
-        return sum(file.size for files in listings for file in files) if all(listings) else None
-
-    def fingerprint(self, name: str) -> str | None:
-        """A hash of the paths, sizes and modification times of an input's files, if it is made of files."""
-        facts = [(file.path, file.size, file.modified) for file in self._files[name]]
-        return hashlib.sha256(repr(facts).encode()).hexdigest() if facts else None
+# Such a folder also holds files that are no longer, or not yet, part of its table.
+_LOGS = {"_delta_log": "delta", ".hoodie": "hudi", "metadata/*.metadata.json": "iceberg", "_spark_metadata": "stream"}
 
 
-def _or_nothing(listing: Callable[[str], list[Any]], source: str) -> list[Any]:
-    try:
-        return listing(source)
-    except SPARK_ERRORS:  # not a path; if it should be one, reading it reports why
-        return []
+class File(NamedTuple):
+    path: str
+    size: int
+    modified: int
+
+
+def matches(spark: SparkSession, source: str) -> list[Location]:
+    """What a path or glob names. A glob passes over the names that Spark skips."""
+    found = Location(spark, source).glob() if source and not source.startswith("jdbc:") else []
+    return [one for one in found if one.name in source or not re.match(r"\.|_[^=]*$", one.name)]
+
+
+def list_files(
+    spark: SparkSession, roots: list[Location], options: Mapping[str, object] = {}
+) -> tuple[list[File], bool]:
+    """The data files that are not empty, and whether Spark sees no others there."""
+    if len(roots) == 1 and not roots[0].is_dir():
+        file = File(str(roots[0]), *roots[0].size_and_time())
+        return [file] if file.size and not roots[0].name.startswith((".", "_")) else [], False
+    listing = file_table(spark, roots, recursiveFileLookup=True, **options)
+    files = sorted(map(File._make, listing.selectExpr("path", "length", "unix_millis(modificationTime)").collect()))
+    return files, len(files) == len(listing.inputFiles())
+
+
+def file_table(spark: SparkSession, roots: list[Location], **options: object) -> DataFrame:
+    return file_reader(spark).load([root.pattern for root in roots], "binaryFile", **options)  # type: ignore[arg-type]
+
+
+def table_format(folder: Location) -> str | None:
+    with suppress(SocialRecError):  # such as a parent folder that may not be read
+        return next((kind for log, kind in _LOGS.items() if (folder / log).glob()), None)
+    return None
+
+
+def refuse_part_of_table(roots: list[Location], files: list[File]) -> None:
+    folders = {file.path.rpartition("/")[0] for file in files}
+    above = {path[: end.start()] for path in folders for end in re.finditer(r"(?<=[^:/])(/|$)", path)}
+    for path in sorted(above, key=len):
+        is_partition = "=" in path.rpartition("/")[2] and not str(roots[0]).startswith(path)
+        if not is_partition and roots != [roots[0].at(path)] and (kind := table_format(roots[0].at(path))):
+            raise InputError(
+                f"it has files of the {kind} table {path}, and only that table's log tells which of them count. "
+                "Give that folder itself, and select its rows with a filter such as ratingsFilter"
+            )
+
+
+def is_table(spark: SparkSession, source: str) -> bool:
+    with suppress(*SPARK_ERRORS):
+        return bool(re.fullmatch(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`))*", source)) and spark.catalog.tableExists(source)
+    return False

@@ -1,5 +1,6 @@
 """From a path, glob or table name to tables of rows as they are stored."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
@@ -7,153 +8,172 @@ from functools import partial
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from socialrec_spark.data import text
-from socialrec_spark.data.columns import Shape, Table
-from socialrec_spark.data.convert import convert, from_matlab, to_utf8, unpack
-from socialrec_spark.data.files import SPARK_ERRORS, Storage, is_table
-from socialrec_spark.data.sources import InputSettings
+from socialrec_spark.data import convert, listing, text
+from socialrec_spark.data.columns import Shape, Table, quoted
+from socialrec_spark.data.sources import InputSettings, Options
 from socialrec_spark.errors import InputError
-from socialrec_spark.storage import file_reader, glob_escape
+from socialrec_spark.storage import SPARK_ERRORS, Location, file_reader, glob_escape, partitions_as_text
 
 _MAGIC = {b"PAR1": "parquet", b"ORC": "orc", b"Obj\x01": "avro", b"MATLAB ": "matlab"}
+_NANOSECONDS = "spark.sql.legacy.parquet.nanosAsLong"
 _ARCHIVE_MAGIC = (b"PK\x03\x04", b"\x1f\x8b", b"BZh9", b"\xfd7zXZ")
-# These folders hold Parquet files, but reading them as such would bring deleted rows back.
-_TABLE_LOGS = {"/_delta_log/": "delta", "/.hoodie/": "hudi"}
+# A line that is not one whole value, unless it is just a damaged record, which Spark reports as such.
+_LOOSE_JSON = r"""trim(value) != '' AND NOT json_array_length('[' || value || ']') <=> 1
+    AND (value NOT RLIKE '^[{] *"' OR value RLIKE '[}] *,? *([{]|$)')"""
 
 
-def stored_table(frame: DataFrame, file: Column, ordered: bool = True) -> Table:
+def stored_table(frame: DataFrame, file: Column) -> Table:
     """A frame that has its own column names and types."""
     places = [f"_c{place}" for place in range(len(frame.columns))]
     names = None if frame.columns == places else frame.columns
-    return Table(frame.toDF(*places).withColumn("_file", file), len(places), names, ordered)
+    return Table(frame.select("*", file).toDF(*places, "_file"), len(places), names)
 
 
 class Reader:
     """Opens one input."""
 
     def __init__(self, spark: SparkSession, shape: Shape, settings: InputSettings, scratch: str) -> None:
-        self.spark, self.shape, self.scratch = spark, shape, scratch
-        self.storage = Storage(spark)
-        self.format, options, _ = settings.reader(shape.name)
+        self.spark, self.shape, self.scratch, self.mutual = spark, shape, scratch, settings.mutualTrust
+        self.format, options, self.filter = settings.reader(shape.name)
         self.options = {key.lower(): value for key, value in options.items()}
         self.member = str(self.options.pop("member", "")) or None
         self.encoding = str(self.options.pop("encoding", "")) or settings.encoding
         self.originals: dict[str, str] = {}
+        self.escaped: set[str] = set()  # partition columns in which Arrow wrote UTF-8 as %C3%AB, which Spark garbles
 
     def open(self, source: str) -> list[Table]:
-        """One table, or one for each layout where delimited files differ."""
+        """One table, or several where files differ in layout or types."""
         if self.format == "jdbc":
-            key = "url" if source.startswith("jdbc:") else "dbtable"
-            return [self._load("jdbc", None, F.lit(self.shape.name), **{key: source})]
-        if self.format not in (None, "csv", "json", "table"):
+            options = {"url" if source.startswith("jdbc:") else "dbtable": source} | self.options
+            return [stored_table(self.spark.read.options(**options).load(format="jdbc"), F.lit(self.shape.name))]
+        if self.format and self.format not in ("table", "csv", "json", *_MAGIC.values()):
             return [self._load(self.format, source, F.lit(self.shape.name))]
-        matches = [] if self.format == "table" else self.storage.matches(source)
-        if not matches:
-            if self.format == "table" or is_table(self.spark, source):
-                self.spark.catalog.refreshTable(source)  # Spark remembers a table's files, and may hold its rows
-                return [stored_table(self.spark.read.options(**self.options).table(source), F.lit(source))]
-            raise InputError("there is no such file, folder or table")
-        files = self.storage.files(source)
-        for log, name in _TABLE_LOGS.items():
-            if any(file.hidden and log in file.path for file in files):
-                return [self._load(name, source, F.lit(source))]
-        paths = [file.path for file in files if file.size and not file.hidden]
-        if not paths:
+        if not (roots := [] if self.format == "table" else listing.matches(self.spark, source)):
+            if self.format != "table" and not listing.is_table(self.spark, source):
+                raise InputError("there is no such file, folder or table")
+            self.spark.catalog.refreshTable(source)  # Spark remembers a table's files, and may hold its rows
+            return [stored_table(self.spark.read.options(**self.options).table(source), F.lit(source))]
+        if len(roots) == 1 and (kind := listing.table_format(roots[0])) and kind != "stream":
+            return [self._load(kind, str(roots[0]), F.lit(source))]
+        files, whole = listing.list_files(self.spark, roots, self.options)
+        if not files:
             raise InputError("it is empty, or holds only files named with a leading _ or . which Spark skips")
-        return self._open_files(paths, matches[0] if len(matches) == 1 and matches != paths else None)
+        listing.refuse_part_of_table(roots, files)
+        paths, folder = [file.path for file in files], roots[0] if len(roots) == 1 else None
+        below = [path.removeprefix(str(folder)) for path in paths]
+        with partitions_as_text(self.spark):
+            if folder and all(re.fullmatch(r"(/[^/]+=[^/]*)+/[^/]+", path) for path in below):
+                self.options.setdefault("basepath", str(folder))
+                self.escaped = {key for path in below for key in re.findall(r"/([^/=]+)=[^/]*%[C-F][0-9A-F]", path)}
+                paths = (self.filter and not self.escaped and self._pruned(folder)) or paths
+            elif folder and whole:
+                self.options.setdefault("recursivefilelookup", True)
+            return self._open_files([*map(roots[0].at, paths)], folder if whole and len(paths) == len(files) else None)
 
-    def _open_files(self, paths: list[str], folder: str | None, unpacked: bool = False) -> list[Table]:
-        kind = self._kind(paths[0])
-        if kind == "matlab" or (kind == "archive" and not unpacked):
-            converter = partial(unpack if kind == "archive" else from_matlab, member=self.member)
+    def _pruned(self, folder: Location) -> list[str]:
+        """The files that pass a filter on partitions alone. The others are then not even looked into."""
+        files = listing.file_table(self.spark, [folder], **self.options)
+        partitions = files.columns[4:]
+        names = set(re.findall(r"\b[a-z_]\w*\b(?!\s*[('])", re.sub("'[^']*'", "''", str(self.filter).lower())))
+        if not names <= {*map(str.lower, partitions), "and", "or", "not", "in", "is", "null", "between"}:
+            return []
+        passing = files.selectExpr("path AS _path", *map(quoted, partitions)).where(str(self.filter))
+        return sorted(row[0] for row in passing.collect())
+
+    def _open_files(self, files: list[Location], folder: Location | None = None, unpacked: bool = False) -> list[Table]:
+        """`folder` holds just these files, and is quicker for Spark to list."""
+        kind, compressed = self._kind(files[0])
+        if kind == "text" or (kind == "archive" and unpacked):
+            return self._open_text(files)
+        if kind in ("matlab", "archive"):
+            converter = partial(convert.unpack if kind == "archive" else convert.from_matlab, member=self.member)
             self.member = None
-            made = {new: path for path in paths for new in convert(self.storage, path, self.scratch, converter)}
-            self.originals |= {new: self.originals.get(path, path) for new, path in made.items()}
-            return self._open_files(list(made), None, unpacked=True)
-        if kind in _MAGIC.values():
-            whole = folder and all("=" in path[len(folder) :].rpartition("/")[0] for path in paths)
-            return [self._load(kind, glob_escape(folder) if folder and whole else _escaped(paths), self._file(paths))]
-        return self._open_text(paths, folder)
+            return self._open_files(self._converted(files, converter, compressed), unpacked=True)
+        if compressed:
+            return self._open_files(self._converted(files, lambda local: iter([local])), unpacked=True)
+        try:
+            return [self._load(kind, _patterns([folder] if folder else files), self._file(files), mergeschema=True)]
+        except SPARK_ERRORS as error:
+            if "CANNOT_MERGE" not in str(error):
+                raise
+        by_schema = defaultdict(list)  # such as whole ratings in one file, and halves in the next
+        for file in files:
+            by_schema[self._load(kind, file.pattern, F.lit("")).frame.schema.json()].append(file)
+        return [self._load(kind, _patterns(alike), self._file(alike)) for alike in by_schema.values()]
 
-    def _kind(self, path: str) -> str:
-        head = self.storage.head(path, 512)
-        if head.startswith(_ARCHIVE_MAGIC) or head[257:262] == b"ustar":
-            return "archive"
-        binary = b"\0" in head
-        return next((kind for magic, kind in _MAGIC.items() if binary and head.startswith(magic)), "text")
+    def _kind(self, file: Location) -> tuple[str, bool]:
+        """By content, and whether the file must be decompressed to show it. A Parquet file may be named .gz."""
+        raw = file.head(512, decompress=False)
+        head = raw if raw.startswith(tuple(_MAGIC)) else file.head(512)
+        kinds = (kind for magic, kind in _MAGIC.items() if b"\0" in head and head.startswith(magic))
+        is_archive = head.startswith(_ARCHIVE_MAGIC) or head[257:262] == b"ustar"
+        return "archive" if is_archive else next(kinds, "text"), head != raw
 
-    def _open_text(self, paths: list[str], folder: str | None) -> list[Table]:
-        groups: dict[tuple[text.Layout, str | None], list[str]] = defaultdict(list)
-        for path in paths:
-            sample, encoding, marked = self._sample(path)
-            start = "".join(sample[:1000].split())[:3]
-            if self.format == "json" or (self.format is None and start.startswith(('{"', '[{"'))):
-                readable = [self._as_utf8(one, encoding) for one in paths] if encoding != "utf-8" or marked else paths
-                spread = start.startswith("[") or not sample.strip().partition("\n")[0].rstrip().endswith("}")
-                base = folder if readable is paths else None
-                return [self._load("json", _escaped(readable), self._file(readable), multiline=spread, basepath=base)]
-            layout = text.sniff(sample, self.shape, self.options)
-            if layout is None:
+    def _open_text(self, files: list[Location]) -> list[Table]:
+        groups: dict[tuple[text.Layout, str | None], list[Location]] = defaultdict(list)
+        for file in files:
+            sample, encoding, marked = text.sample(file, self.encoding)
+            to_utf8 = partial(convert.to_utf8, encoding=encoding)
+            if self.format == "json" or (self.format is None and re.match(r'\s*(\[\s*)?\{\s*"', sample)):
+                return [self._open_json(self._converted(files, to_utf8) if encoding != "utf-8" or marked else files)]
+            if (layout := text.sniff(sample, self.shape, self.options, self.mutual)) is None:
                 continue
             if encoding != "utf-8" or (marked and layout.multiline):
-                path = self._as_utf8(path, encoding)
+                (file,) = self._converted([file], to_utf8)
             first = next(iter(groups), (layout,))[0]
             if layout.names is None and layout.width == first.width:  # a file cut into parts has one header
                 layout = replace(layout, names=first.names)
-            groups[layout, self.originals.get(path)].append(path)
+            groups[layout, self.originals.get(str(file))].append(file)
         if not groups:
             raise InputError("it is empty")
-        return [
-            self._text_table(layout, group, None if original else folder)
-            for (layout, original), group in groups.items()
-        ]
+        return [self._text_table(layout, group) for (layout, _), group in groups.items()]
 
-    def _text_table(self, layout: text.Layout, paths: list[str], folder: str | None) -> Table:
-        options = self.options | ({"basepath": folder} if folder else {})
-        frame = text.read_text(self.spark, _escaped(paths), layout, options).withColumn("_file", self._file(paths))
-        originals = {self.originals[path]: path for path in paths if path in self.originals}
+    def _text_table(self, layout: text.Layout, files: list[Location]) -> Table:
+        frame = text.read_text(self.spark, _patterns(files), layout, self._options_for(_patterns(files)))
+        originals = {self.originals[path]: path for path in map(str, files) if path in self.originals}
+        frame = frame.withColumn("_file", self._file(files))
         return Table(frame, layout.width, layout.names, True, layout.rows, layout.separator, originals)
 
-    def _sample(self, path: str) -> tuple[str, str, bool]:
-        """The first lines, their encoding, and whether a UTF-8 byte-order mark comes before them."""
-        for size in (text.SAMPLE_BYTES, text.MAX_LINE_BYTES):
-            head = self.storage.head(path, size)
-            sample, encoding = text.decode(head, len(head) < size, self.encoding)
-            if sample.count("\n") > 2 or len(head) < size:
-                break
-        if not sample and head.lstrip().startswith(b"[{"):
-            sample = '[{"'
-        if not sample and len(head) == size:
-            raise InputError(f"the first line of {path} is longer than the limit of {text.MAX_LINE_BYTES:,} bytes")
-        return sample, encoding, head.startswith(b"\xef\xbb\xbf")
+    def _open_json(self, files: list[Location]) -> Table:
+        if not file_reader(self.spark).text(_patterns(files)).where(_LOOSE_JSON).isEmpty():
+            files = self._converted(files, convert.to_json_lines)
+        self.options["multiline"] = False
+        table = self._load("json", _patterns(files), self._file(files))
+        if table.names == ["_corrupt_record"]:
+            raise InputError("it is not valid JSON")
+        return replace(table, ordered=False)
 
-    def _as_utf8(self, path: str, encoding: str) -> str:
-        (made,) = convert(self.storage, path, self.scratch, partial(to_utf8, encoding=encoding))
-        self.originals[made] = self.originals.get(path, path)
+    def _converted(self, files: list[Location], how: convert.Converter, decompress: bool = True) -> list[Location]:
+        """Each keeps the partition folders of its original."""
+        scratch, made = Location(self.spark, self.scratch), []
+        for file in files:
+            original = self.originals.get(str(file), str(file))
+            partitions = original.removeprefix(str(self.options.get("basepath", original))).rpartition("/")[0]
+            for path in convert.convert(file, scratch.at(f"{scratch}{partitions}"), how, decompress):
+                self.originals[path] = original
+                made.append(scratch.at(path))
         return made
 
-    def _file(self, paths: list[str]) -> Column:
-        originals = {self.originals[path] for path in paths if path in self.originals}
-        return F.lit(", ".join(sorted(originals))) if originals else F.input_file_name()
+    def _options_for(self, paths: str | list[str]) -> Options:
+        moved = "basepath" in self.options and any(glob_escape(path) == paths[0] for path in self.originals)
+        return self.options | ({"basepath": str(Location(self.spark, self.scratch))} if moved else {})
 
-    def _load(self, format: str, paths: str | list[str] | None, file: Column, **defaults: str | bool | None) -> Table:
-        options = {key: value for key, value in defaults.items() if value is not None} | self.options
-        load = partial(
-            (self.spark.read if format == "jdbc" else file_reader(self.spark)).format(format).options(**options).load,
-            paths,
-        )
+    def _file(self, files: list[Location]) -> Column:
+        """Not `input_file_name()`, which stops filters from reaching the scan."""
+        originals = {self.originals[path] for path in map(str, files) if path in self.originals}
+        return F.lit(", ".join(sorted(originals))) if originals else F.col("_metadata.file_path")
+
+    def _load(self, format: str, paths: str | list[str], file: Column, **defaults: bool) -> Table:
         try:
-            frame = load()
+            frame = file_reader(self.spark).options(**defaults | self._options_for(paths)).load(paths, format)
         except SPARK_ERRORS as error:
-            if "TIMESTAMP(NANOS" not in str(error):
+            if "TIMESTAMP(NANOS" not in str(error) or self.spark.conf.get(_NANOSECONDS) == "true":
                 raise
-            # pandas writes nanoseconds, which Spark reads only as numbers and only with this switch.
-            self.spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
-            frame = load()
-        if format == "json" and frame.columns == ["_corrupt_record"]:
-            raise InputError("it is not valid JSON")
-        return stored_table(frame, file, ordered=format != "json")
+            self.spark.conf.set(_NANOSECONDS, "true")  # pandas writes them, and Spark reads them only as numbers
+            return self._load(format, paths, file, **defaults)
+        decoded = {key: F.encode(quoted(key), "ISO-8859-1").cast("string") for key in self.escaped}
+        return stored_table(frame.withColumns(decoded), file)
 
 
-def _escaped(paths: list[str]) -> list[str]:
-    return [glob_escape(path) for path in paths]
+def _patterns(files: list[Location]) -> list[str]:
+    return [file.pattern for file in files]

@@ -1,14 +1,16 @@
 """Each stored row becomes its ids, value and time, or a note of why it is left out."""
 
+import re
 from functools import reduce
+from operator import or_
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from socialrec_spark.data import values
-from socialrec_spark.data.columns import Shape, Table, quoted
-from socialrec_spark.data.ids import ID_TYPES, cast_id
+from socialrec_spark.data.columns import ID_SPACES, Shape, Table, quoted
+from socialrec_spark.data.ids import ID_TYPES, cast_id, common_type
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
 
@@ -30,9 +32,10 @@ def parse_rows(table: Table, chosen: dict[str, int], shape: Shape, settings: Inp
     frame = table.frame.withColumns({f"_{role}": column for role, column in parsed.items()})
     types = {key: table.frame.schema[f"_c{chosen[key]}"].dataType for key in shape.keys}
 
-    faults = [(F.col("_ragged").isNotNull(), f"the line does not have {table.width} fields")] if is_text else []
+    faults = _line_faults(table) if is_text else []
     for key, stored in types.items():
         faults += _id_faults(key, stored, is_text)
+        faults += _list_faults(table, chosen, key) if isinstance(stored, T.StringType) else []
     if shape.value in chosen:
         faults += _value_faults(shape.value, settings)
     if "time" in chosen:
@@ -59,6 +62,29 @@ def parse_rows(table: Table, chosen: dict[str, int], shape: Shape, settings: Inp
     return frame.select(*[column.alias(key) for key, column in ids.items()], *rest, note.alias("note"))
 
 
+def _line_faults(table: Table) -> list[tuple[Column, str]]:
+    ragged = f"the line does not have {table.width} fields (for quoted line breaks, set the reader option multiLine)"
+    starts = [r"[\d.]+" if table.look(n) == "number" else r"\S+?" for n in range(min(3, table.width - 1))]
+    like_a_row = "\n" + "".join(start + re.escape(str(table.separator)) for start in starts)
+    swallowed = [F.col(f"_c{n}").contains("\n") & F.col(f"_c{n}").rlike(like_a_row) for n in range(2, table.width)]
+    stray = "a stray quote has swallowed the next lines (set the reader option quote to '')"
+    return [(F.col("_ragged").isNotNull(), ragged), *((found, stray) for found in swallowed)]
+
+
+def _list_faults(table: Table, chosen: dict[str, int], key: str) -> list[tuple[Column, str]]:
+    """Cells are lists if they are bracketed, or if most of their pieces are ids, numbers or hashes."""
+    cells = table.sample(chosen[key])
+    ids = {cell for role in chosen if ID_SPACES.get(role) == ID_SPACES[key] for cell in table.sample(chosen[role])}
+    splits = [re.split(r"[,;|\s]+", cell) for cell in cells]
+    pieces, varied = [piece for split in splits if len(split) > 1 for piece in split], len(set(map(len, splits))) > 1
+    are_ids = [piece in ids or (varied and (piece.isdigit() or len(piece) >= 16)) for piece in pieces]
+    if 2 * sum(are_ids) > len(pieces) or 2 * sum(cell[0] + cell[-1] == "[]" for cell in cells) > len(cells):
+        raise InputError(f"the {key} column holds lists, such as {max(cells, key=len)[:60]!r}. Give each id a row")
+    column = F.col(f"_{key}")  # a list may come after the sample. The pattern is tried only where it might match
+    listed = reduce(or_, map(column.contains, ",;| \t")) & column.rlike(r"^\[?\d+([,;|\s]+\d+)+\]?$")
+    return [(listed, f"the {key} is a list")] if table.look(chosen[key]) in ("number", "epoch") else []
+
+
 def _id_faults(key: str, stored: T.DataType, is_text: bool) -> list[tuple[Column, str]]:
     if not isinstance(stored, ID_TYPES):
         raise InputError(f"the {key} column holds {stored.simpleString()}; ids must be text, numbers or bytes")
@@ -66,10 +92,7 @@ def _id_faults(key: str, stored: T.DataType, is_text: bool) -> list[tuple[Column
     faults = [(column.isNull(), missing)]
     if isinstance(stored, T.FloatType | T.DoubleType):
         exact = 2.0 ** (24 if isinstance(stored, T.FloatType) else 53)
-        faults += [
-            (F.isnan(column), missing),
-            (F.abs(column) >= exact, f"the {key} is too large to be exact as a float"),
-        ]
+        faults += [(F.isnan(column), missing), (F.abs(column) >= exact, f"the {key} is too large for an exact float")]
     elif isinstance(stored, T.StringType):
         faults += [
             (column.isin(_WORDS_FOR_NULL) if is_text else F.trim(column) == "", missing),
@@ -98,10 +121,7 @@ def _value_faults(role: str, settings: InputSettings) -> list[tuple[Column, str]
 
 def _edge(ids: dict[str, Column], types: dict[str, T.DataType], mutual: bool) -> dict[str, Column]:
     """Both ends in one type. A friendship is turned one way round, so that its two spellings are repeats."""
-    stored = set(types.values())
-    whole = all(isinstance(one, T.IntegralType) for one in stored)
-    common = types["truster"] if len(stored) == 1 else T.LongType() if whole else T.StringType()
-    ends = [cast_id(ids[key], types[key], common) for key in ids]
+    ends = [cast_id(ids[key], types[key], common_type(types.values())) for key in ids]
     return dict(zip(ids, [F.least(*ends), F.greatest(*ends)] if mutual else ends, strict=True))
 
 
@@ -110,6 +130,12 @@ def _filtered(frame: DataFrame, table: Table, roles: list[str], condition: str |
     if condition is None:
         return frame
     own = {name.lower(): f"_c{place}" for place, name in enumerate(table.names or []) if name}
+    if (
+        "time" in own
+        and "time" in roles
+        and all(re.fullmatch(r"\d{18,19}", cell) for cell in table.sample(int(own["time"][2:])))
+    ):
+        del own["time"]  # Parquet's nanoseconds, which only Spark takes for numbers
     by_role = {role: f"_{role}" for role in roles}
     visible = own | by_role if table.separator else by_role | own
     named = frame.selectExpr(

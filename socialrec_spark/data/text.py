@@ -12,13 +12,16 @@ from pyspark.sql import functions as F
 from socialrec_spark.data.columns import NUMBER, Shape, quoted, role_of
 from socialrec_spark.data.sources import Options
 from socialrec_spark.errors import InputError
-from socialrec_spark.storage import file_reader
+from socialrec_spark.storage import Location, file_reader
 
 SAMPLE_BYTES = 2**16
 MAX_LINE_BYTES = 2**20
 _SPACES = " "
 _NO_SEPARATOR = "\x1f"
 _TOP_ROWS = 30
+_SEPARATORS = ",;\t|"
+_QUOTED_FIELD = re.compile(r'(?<![^\s,;|:])"(?:\\"(?![,;|\t\n])|""|[^"])*+"(?![^\s,;|:])')
+_PROSE = re.compile(r"\b[^\W\d_]++(?:[,;.!?]* [^\s,;|]++){4,}")
 
 
 @dataclass(frozen=True)
@@ -37,105 +40,101 @@ class Layout:
     rows: list[list[str]] = field(compare=False)
 
 
-def decode(head: bytes, whole: bool, encoding: str | None) -> tuple[str, str]:
-    """The complete lines of a file's first bytes, and their encoding."""
+def sample(file: Location, encoding: str | None) -> tuple[str, str, bool]:
+    """The first complete lines, their encoding, and whether a UTF-8 byte-order mark comes before them."""
     from bs4 import UnicodeDammit
 
-    if not whole:  # end between two characters, in every encoding
-        head = head[: next((end for end in range(len(head) - 4, 0, -4) if head[end] < 0x80), len(head))]
+    head = file.head(size := SAMPLE_BYTES)
+    if len(head) == size and head.count(b"\n") < _TOP_ROWS:
+        head = file.head(size := MAX_LINE_BYTES)
+    if cut := len(head) == size:  # end between two characters, in every encoding
+        head = head[: next((end for end in range(size - 4, 0, -4) if head[end] < 0x80), size)]
     encoding = encoding or UnicodeDammit(head, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
-    text = head.decode(encoding, errors="replace").lstrip("\ufeff")
-    text = re.sub(r"\r\n?", "\n", text)
+    text = re.sub(r"\r\n?", "\n", head.decode(encoding, errors="replace").lstrip("\ufeff"))
     if text.count("\0") > len(text) / 50:
         raise InputError("it is not text, nor a format known by its content. Set its format, or `encoding`")
-    return (text if whole else text[: text.rfind("\n") + 1]), encoding
+    if cut and "\n" not in text and not text.startswith(("[", "{")):
+        raise InputError(f"the first line of {file} is longer than the limit of {MAX_LINE_BYTES:,} bytes")
+    return (cut and text.rpartition("\n")[0]) or text, encoding, head.startswith(b"\xef\xbb\xbf")
 
 
-def sniff(text: str, shape: Shape, options: Options) -> Layout | None:
+def sniff(text: str, shape: Shape, options: Options, mutual: bool) -> Layout | None:
     """The layout of the sample, or None if it has no rows."""
     from clevercsv import Detector
 
-    lines = [line[:500] for line in text.replace("\0", "").split("\n") if line.strip()][:60]
-    # The detector knows only separators of one character.
-    pipe = "|" if "|" in text else "::"
-    sample = "\n".join(lines).replace(pipe, "|")
-    dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample else None
-    separator = (dialect.delimiter or "").replace("|", pipe) if dialect else ""
-    if not separator or ('"' not in sample and 2 * sum(separator in line for line in lines) < len(lines)):
-        separator = _SPACES if len(shape.keys) > 1 else _NO_SEPARATOR
-    separator = str(options.get("sep", options.get("delimiter", separator))).replace("\\t", "\t")
-    escape = str(options.get("escape", "\\" if dialect and dialect.escapechar == "\\" else '"'))
+    if text.lower().startswith("%%matrixmarket"):
+        raise InputError("it is a Matrix Market file. Delete its % and size lines, and if symmetric set mutualTrust")
+    if re.match(r"% ?sym\b", text) and not mutual:
+        raise InputError("it is a KONECT file of an undirected graph, which lists each edge once. Set mutualTrust")
+    # The detector knows only separators of one character, and prose would mislead it.
+    pipe, plain = "::" if re.match(r"[^|\n]*::", text) else "|", _QUOTED_FIELD.sub("x", text)
+    lines = [line[:500] for line in _PROSE.sub("x", plain).replace(pipe, "|").split("\n") if line.strip()][:60]
+    dialect = Detector().detect("\n".join(lines).replace("\0", ""), delimiters=list(_SEPARATORS)) if lines else None
+    separator = (dialect and dialect.delimiter) or ""
+    if not separator or 2 * sum(separator in line for line in lines) < len(lines):
+        stray = re.search(rf"[{_SEPARATORS}](?=\S)", plain)  # in a single column, its lines then count as too long
+        separator = _SPACES if len(shape.keys) > 1 else stray[0] if stray else _NO_SEPARATOR
+    separator = str(options.get("sep", options.get("delimiter", separator.replace("|", pipe)))).replace("\\t", "\t")
+    escape = str(options.get("escape", "\\" if re.search(r'\\"[^",;|\t\n]', text) else '"'))
     aligned = separator == _SPACES and '"' not in text
     if aligned:
         rows = [re.split(r"[ \t]+", line.strip(" \t")) for line in text.split("\n")]
     else:
         rows = _split(text, separator, str(options.get("quote", '"')), escape)
-    rows = [row for row in rows if any(row)]
-    if not rows:
+    if not (rows := [row for row in rows if any(row)]):
         return None
-    top = next((n for n, row in enumerate(rows) if not row[0].startswith(("# ", "% ")) and row[0] not in ("#", "%")), 0)
-    widths = Counter(len(row) for row in reversed(rows[top:]))
-    width = widths.most_common(1)[0][0]
-    start, names = _find_header(rows, top, width, shape, str(options.get("header", "")).lower())
-    return Layout(
-        separator,
-        escape,
-        width,
-        names,
-        multiline=any("\n" in cell for row in rows[:-1] for cell in row),
-        aligned=aligned,
-        preamble=tuple(map(tuple, rows[:start])),
-        rows=[row for row in rows[start : start + 200] if len(row) == width],
-    )
+    top = next((n for n, row in enumerate(rows) if not re.match(r"[#%]( |$)", row[0])), 0)
+    width, alike = Counter(len(row) for row in reversed(rows[top:])).most_common(1)[0]
+    start, names = _find_header(rows, top, width, shape, str(options.get("header", "")).lower(), aligned)
+    if 2 * alike <= len(rows) - start:
+        raise InputError("its lines differ in length, as in an adjacency list. Write one pair a line, split alike")
+    data = [row for row in rows[start : start + 200] if len(row) == width]
+    multiline = any("\n" in cell for row in rows[:-1] for cell in row)
+    return Layout(separator, escape, width, names, multiline, aligned, tuple(map(tuple, rows[:start])), data)
 
 
 def _split(text: str, separator: str, quote: str, escape: str) -> list[list[str]]:
     if len(separator) > 1:
         text, separator = text.replace(separator, _NO_SEPARATOR), _NO_SEPARATOR
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=separator,
-        quotechar=quote or None,
-        escapechar=None if escape == quote else escape or None,
-        skipinitialspace=True,
-    )
-    try:
-        return [[cell.strip(" \t\n") for cell in row] for row in reader]
-    except csv.Error as error:
-        raise InputError(f"line {reader.line_num} cannot be parsed: {error}") from None
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    marks = {"quotechar": quote or None, "escapechar": None if escape == quote else escape or None}
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **marks)  # type: ignore[arg-type]
+    return [[cell.strip(" \t\n") for cell in row] for row in reader]
 
 
 def _find_header(
-    rows: list[list[str]], top: int, width: int, shape: Shape, told: str
+    rows: list[list[str]], top: int, width: int, shape: Shape, told: str, aligned: bool
 ) -> tuple[int, tuple[str, ...] | None]:
     """Where the data starts, and the column names if there are any."""
-    needed = min(2, width)
-    first = next((n for n in range(top, len(rows)) if sum(map(bool, rows[n])) >= needed), top)
+    first = next((n for n in range(top, len(rows)) if sum(map(bool, rows[n])) >= min(2, width)), top)
     if told != "false":
         for place, row in enumerate(rows[:_TOP_ROWS]):
             if place >= first + 2 and all(len(above) == width and all(above) for above in rows[first:place]):
                 break  # full rows above it are data, not titles
-            if len(row) == width and _is_header(row, rows[:place] + rows[place + 1 : _TOP_ROWS], shape):
+            if len(row) == width and _names_roles(row, rows[:place] + rows[place + 1 : _TOP_ROWS], shape):
                 return place + 1, tuple(row)
         place = next((n for n in range(first, len(rows)) if len(rows[n]) == width and all(rows[n][1:])), first)
-        below = [row for row in rows[place + 1 : place + _TOP_ROWS] if len(row) == width]
-        over_numbers = any(_numbers(column) == len(below) for column in zip(*below, strict=True))
-        if told == "true" or (not _numbers(rows[place]) and over_numbers and (width > 1 or _labelled(rows[place]))):
-            return place + 1, tuple(rows[place])
+        row, below = rows[place], [row for row in rows[place + 1 : place + _TOP_ROWS] if len(row) == width]
+        columns = list(zip(*below, strict=True))
+        over_numbers = any(_numbers(column) == len(below) for column in columns)
+        words = not _numbers(row) and not any(cell in column for cell, column in zip(row, columns, strict=False))
+        labelled = words and over_numbers and (width > 1 or row[0].lower().endswith("id"))
+        if told == "true" or labelled or row == ["", *map(str, range(width - 1))]:
+            return place + 1, tuple(row)
+        may_name = words and any(re.fullmatch(r"\D{3,}", cell) and role_of(cell, shape.keys) for cell in row)
+        if place == 0 and (may_name or (not aligned and row == list(map(str, range(width))))):  # as pandas writes
+            fix = f"Set {shape.name}Options.header to true or false" if shape.value else "Start it with a line of names"
+            raise InputError(f"its first line, {','.join(row)[:60]}, may be a header or a row. {fix}")
     # Without a header, only a lone cell of several words is surely a title. Anything else may be a damaged row.
     return next((n for n in range(top, first) if " " not in rows[n][0]), first), None
 
 
-def _is_header(row: list[str], below: list[list[str]], shape: Shape) -> bool:
-    known = {cell for cell in row if role_of(cell) and len(cell) > 1}
+def _names_roles(row: list[str], below: list[list[str]], shape: Shape) -> bool:
+    """One name such as `user_idx` is enough. One such as `book` may be an id."""
     # `user1,user2` is a row of data where the ids below it look the same.
     stems = {cell.rstrip("0123456789") for other in below for cell in other if cell[-1:].isdigit()}
-    known -= {cell for cell in known if cell[-1].isdigit() and cell[:-1] in stems}
-    return len(known) >= len(shape.keys) and not _numbers(row)
-
-
-def _labelled(row: list[str]) -> bool:
-    return row[0].lower().endswith("id")
+    known = [role for cell in row if len(cell) > 1 and cell[:-1] not in stems and (role := role_of(cell))]
+    return (len(known) >= len(shape.keys) or any(rank == 0 for rank, _ in known)) and not _numbers(row)
 
 
 def _numbers(cells: list[str] | tuple[str, ...]) -> int:
@@ -145,6 +144,8 @@ def _numbers(cells: list[str] | tuple[str, ...]) -> int:
 def read_text(spark: SparkSession, paths: list[str], layout: Layout, options: Options) -> DataFrame:
     """String columns `_c0`, `_c1`, ..., with `_skip` for titles and empty rows, and `_ragged` for malformed lines."""
     cells = [f"_c{place}" for place in range(layout.width)]
+    # A header of numbers is dropped by its place, since a row may equal it.
+    by_place = len(layout.preamble) == 1 and _numbers(layout.preamble[0]) > 0 and layout.names and not layout.aligned
     if layout.aligned:
         lines = file_reader(spark).options(**options).text(paths)
         fields = lines.withColumn("_cells", F.expr(r"split(trim(BOTH ' \t' FROM value), '[ \t]+')"))
@@ -158,7 +159,7 @@ def read_text(spark: SparkSession, paths: list[str], layout: Layout, options: Op
         fixed: Options = {
             "sep": layout.separator,
             "escape": layout.escape,
-            "header": False,
+            "header": bool(by_place),
             "encoding": "UTF-8",
             "mode": "PERMISSIVE",
             "columnnameofcorruptrecord": "_ragged",
@@ -168,7 +169,7 @@ def read_text(spark: SparkSession, paths: list[str], layout: Layout, options: Op
         schema = ", ".join(f"{name} string" for name in [*cells, "_ragged"])
         frame = file_reader(spark).options(**defaults | options | fixed).schema(schema).csv(paths)
     skip = F.coalesce(*cells).isNull()
-    if layout.preamble:
+    if layout.preamble and not by_place:
         above = [[cell for cell in row[: layout.width] if cell] or [""] for row in layout.preamble]
         starts_alike = F.coalesce(*cells).isin([row[0] for row in above])
         skip |= starts_alike & F.concat_ws("\t", *cells).isin(["\t".join(row) for row in above])

@@ -81,7 +81,7 @@ def _unix_time(count: Column) -> Column:
     """Seconds, or milli-, micro- or nanoseconds, told apart by their size: the ranges meet in 1973 and 5138."""
     size = F.abs(count)
     micros = F.when(size < 1e11, count * 1e6).when(size < 1e14, count * 1e3).when(size < 1e17, count)
-    return F.timestamp_micros(micros.when(size < 1e19, count / 1e3).cast("long"))
+    return F.timestamp_micros(F.rint(micros.when(size < 1e19, count / 1e3)).cast("long"))
 
 
 def _parse(cell: str, pattern: str) -> Column:

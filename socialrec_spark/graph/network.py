@@ -13,10 +13,10 @@ from socialrec_spark.blocks.frames import to_frame, to_table
 from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.blocks.space import Space
 from socialrec_spark.blocks.table import Table, row_counts
-from socialrec_spark.data.files import SPARK_ERRORS
 from socialrec_spark.graph.hops import friends_of_friends
 from socialrec_spark.graph.pagerank import InfluenceSettings, page_rank
 from socialrec_spark.progress import stage
+from socialrec_spark.storage import SPARK_ERRORS
 
 _ATTEMPTS = 3
 

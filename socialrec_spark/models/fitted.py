@@ -17,6 +17,7 @@ from socialrec_spark.data.clean import union
 from socialrec_spark.data.columns import quoted
 from socialrec_spark.data.ids import cast_id
 from socialrec_spark.data.inputs import Inputs
+from socialrec_spark.data.overlap import Overlap
 from socialrec_spark.errors import InputError
 from socialrec_spark.graph.network import Network
 from socialrec_spark.graph.pagerank import InfluenceSettings
@@ -121,6 +122,7 @@ class RecommenderModel(FittedModel):
         names = self.columns
         ids = [_ids(users, names.userCol), _ids(allowed, names.itemCol), _ids(blocked, names.itemCol)]
         collect_garbage(self.space.layout.spark)
+        self._check_ids(Audience(*ids))
         return self.lists_for(Audience(*ids), ServingSettings.parse({"top": top, **serving}))
 
     def lists_for(self, audience: Audience, serving: ServingSettings) -> DataFrame:
@@ -166,7 +168,7 @@ class RecommenderModel(FittedModel):
 
         A trust row of strength 0 or less withdraws that edge. Items, and all other users' answers, stay as they are.
         """
-        with cleaned(ratings, trust, self.columns, self.settings, like=self.space.id_types) as inputs:
+        with cleaned(ratings, trust, self.columns, self.settings, like=self.space.id_frames()) as inputs:
             return self.updated(inputs)
 
     def updated(self, inputs: Inputs) -> Self:
@@ -187,6 +189,15 @@ class RecommenderModel(FittedModel):
             ids = [index.frame.selectExpr("id AS user") for index in (self._changed, changed)]
             model._changed = IdIndex.of(union([with_id_types(one, training.space.id_types) for one in ids]), layout)
         return model.setParams(**dict(self.columns))
+
+    def _check_ids(self, audience: Audience) -> None:
+        """Strangers may ask for lists, but items that match nothing, or ids in another spelling, are a mistake."""
+        for name, ids in vars(audience).items():
+            space, index = ("user", self.space.users) if name == "users" else ("item", self.space.items)
+            if ids is not None and not index.encode(ids, "id", "index").where(f"index = {UNKNOWN}").isEmpty():
+                Overlap({name: ids.toDF(space)}, {space: self.space.id_frames()[space]}).check(
+                    name, may_be_new=name == "users"
+                )
 
     def _nested(self, lists: DataFrame) -> DataFrame:
         names = {"user": self.columns.userCol, "item": self.columns.itemCol, "predicted_rating": "rating"}

@@ -7,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType
 
 from socialrec_spark.blocks.index import UNKNOWN
 from socialrec_spark.blocks.lifetime import collect_garbage, evaluated_once
 from socialrec_spark.blocks.matrix import Block, Matrix
 from socialrec_spark.blocks.space import LayoutSettings, Space, require_classic
-from socialrec_spark.data.columns import quoted
+from socialrec_spark.data.columns import may_be_time, quoted
 from socialrec_spark.data.inputs import Inputs, InputSettings, from_frames
 from socialrec_spark.graph.network import Keeper, Network
 from socialrec_spark.models.columns import require_columns
@@ -40,7 +39,7 @@ def cleaned(
     names: ColumnSettings,
     settings: ModelSettings,
     groups: DataFrame | None = None,
-    like: Mapping[str, DataType] | None = None,
+    like: Mapping[str, DataFrame] = {},
 ) -> Iterator[Inputs]:
     """DataFrames, validated and cleaned as a job's files are."""
     for frame in (ratings, trust):
@@ -52,9 +51,9 @@ def cleaned(
         if settings.feedback == "explicit" or names.ratingCol in ratings.columns:
             roles["rating"] = names.ratingCol
         require_columns(ratings, list(roles.values()))
-        if "time" in ratings.columns:
-            roles["time"] = "time"
-        ratings = ratings.select(*(F.col(quoted(given)).alias(role) for role, given in roles.items()))
+        others = [field for field in ratings.schema if field.name not in (*roles.values(), "user", "item", "rating")]
+        times = [quoted(field.name) for field in others if may_be_time(field.name, field.dataType)]
+        ratings = ratings.select(*(F.col(quoted(given)).alias(role) for role, given in roles.items()), *times)
     inputs = from_frames(ratings, trust, InputSettings.within(settings), groups, like)
     try:
         yield inputs

@@ -19,7 +19,8 @@ from socialrec_spark.neighbours.pearson import neighbours_frame
 def influence(trust: DataFrame, ratings: DataFrame | None = None, **settings: Any) -> DataFrame:
     """`user, pagerank`, summing to 1 over everyone in either input."""
     chosen = TrustWMFSettings.parse(settings)
-    with cleaned(ratings, trust, ColumnSettings(), chosen) as inputs:
+    pairs = None if ratings is None else ratings.drop("rating")  # only who rated matters here
+    with cleaned(pairs, trust, ColumnSettings(), chosen.but(feedback="implicit")) as inputs:
         edges = inputs.trust
         assert edges is not None
         raters = edges.selectExpr("truster AS user", "0 AS item") if inputs.ratings is None else inputs.ratings

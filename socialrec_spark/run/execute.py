@@ -16,9 +16,7 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 from socialrec_spark.blocks.lifetime import collect_garbage
-from socialrec_spark.data.inputs import Inputs, content_fingerprint, from_frames, load_inputs
-from socialrec_spark.data.listing import Listing
-from socialrec_spark.data.sample import Sample
+from socialrec_spark.data.inputs import Inputs, from_frames, load_inputs
 from socialrec_spark.data.sources import CleaningSettings
 from socialrec_spark.errors import GateError, InputError
 from socialrec_spark.evaluation import ratings
@@ -30,6 +28,7 @@ from socialrec_spark.models.settings import ModelSettings
 from socialrec_spark.progress import Journal, journal, stage
 from socialrec_spark.redaction import redact_record, remember_secrets
 from socialrec_spark.run.context import Outcome, Run
+from socialrec_spark.run.fingerprints import Listing
 from socialrec_spark.run.gates import failed_gates, shrunken_inputs
 from socialrec_spark.run.jobs import JOBS
 from socialrec_spark.run.output import Output, open_output, resolve_run
@@ -39,6 +38,7 @@ from socialrec_spark.run.report.page import render
 from socialrec_spark.run.request import JobSettings, OperationSettings, Request
 from socialrec_spark.run.session import checkpoints_in, job_session, suited_to_input
 from socialrec_spark.run.summary import headline, print_summary
+from socialrec_spark.sample import Sample
 from socialrec_spark.storage import Location, require_shared
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,9 @@ def execute(request: Request) -> None:
         session.enter_context(suited_to_input(spark, listing.size))
         if request.check:
             return _check(spark, request, kept)
-        fingerprints = _fingerprints(spark, request, listing) | ({"model": "series"} if follows_series else {})
+        fingerprints = listing.fingerprints(request.settings(JobSettings)) | (
+            {"model": "series"} if follows_series else {}
+        )
         sibling = model_folder if model_folder and _in_series(spark, request, model_folder) else None
         with open_output(
             spark,
@@ -115,14 +117,6 @@ def _refuse_collapse(request: Request, output: Output, summary: dict[str, Any]) 
         raise GateError(f"{' '.join(failures)} Nothing is published; the counts are in {shown}.")
 
 
-def _fingerprints(spark: SparkSession, request: Request, listing: Listing) -> dict[str, str]:
-    settings = request.settings(JobSettings)
-    return {
-        name: listing.fingerprint(name) or content_fingerprint(spark, name, source, settings)
-        for name, source in listing.sources.items()
-    }
-
-
 def _follows_series(spark: SparkSession, request: Request) -> bool:
     """Whether a training job is to start from the run before it, in the series that it writes to."""
     if request.model is None or request.run_id is None or JOBS[request.job].needs_model:
@@ -171,10 +165,8 @@ def _read(
         elif sources.ratings is None and not scores_only:
             raise InputError("--ratings is missing. Give no inputs at all to try a generated sample.")
         else:
-            like = model.space.id_types if model and scores_only else None
+            like = model.space.id_frames() if model and scores_only else {}
             inputs = load_inputs(spark, sources, settings, str(scratch), like, on_counted)
-    counts = {name: inputs.summary[name]["rows"] for name in ("ratings", "trust", "test") if name in inputs.summary}
-    log.info("Read %s", ", ".join(f"{rows:,} rows of {name}" for name, rows in counts.items()) or "no ratings")
     return inputs
 
 

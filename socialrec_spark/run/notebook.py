@@ -9,11 +9,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from socialrec_spark.blocks.space import require_classic
 from socialrec_spark.data.inputs import InputSettings, Sources, load_inputs
-from socialrec_spark.data.sample import Sample
 from socialrec_spark.errors import InputError
 from socialrec_spark.run.execute import execute
 from socialrec_spark.run.exploring import RunView, open_run
 from socialrec_spark.run.jobs import JOBS, request_for
+from socialrec_spark.sample import Sample
 from socialrec_spark.settings import refuse_unknown
 
 

@@ -33,11 +33,22 @@ def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSe
     _start_jvm(conf)  # through which spark-submit's options can be read
     conf = SparkConf().setAll(conf.getAll())
     conf.setIfMissing("spark.app.name", f"socialrec {name}").setIfMissing("spark.log.level", "ERROR")
-    if name != "notebook":  # each column expression would take more calls to the JVM, to record our line of code
+    if name != "notebook":
+        conf.setIfMissing("spark.sql.legacy.parquet.nanosAsLong", "true")  # for the times that pandas writes
+        # Else each column expression takes more calls to the JVM, to record our line of code.
         conf.setIfMissing("spark.python.sql.dataFrameDebugging.enabled", "false")
+    if _has_metastore(conf):
+        conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     if re.fullmatch(r"local(\[.*\])?", conf.get("spark.master") or "local"):
         conf.setIfMissing("spark.driver.host", "127.0.0.1")
     return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _has_metastore(conf: SparkConf) -> bool:
+    """Spark's shells use a Hive metastore that is configured, but a submitted program must ask for it."""
+    loader = SparkContext._jvm.Thread.currentThread().getContextClassLoader()  # type: ignore[union-attr]
+    is_named = any(re.search(r"hive\.metastore|javax\.jdo", key) for key, _ in conf.getAll())
+    return is_named or loader.getResource("hive-site.xml") is not None
 
 
 def _start_jvm(conf: SparkConf) -> None:

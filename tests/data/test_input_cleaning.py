@@ -58,8 +58,8 @@ def test_ids_keep_the_type_of_the_ratings_where_nothing_is_lost(load):
     assert rows(inputs.pairs) == [(7, "01"), (7, "1")]
 
 
-def test_lists_take_the_id_types_of_a_saved_model(load):
-    like = {"user": T.IntegerType(), "item": T.StringType()}
+def test_lists_take_the_id_types_of_a_saved_model(load, spark):
+    like = {"user": spark.sql("SELECT 7 AS user"), "item": spark.sql("SELECT 'Up' AS item")}
     inputs = load(like, users="user_id\n7\n8\n7\n", blocked="Star Wars\nUp\n", groups="user,group\n7,g\n")
     assert (rows(inputs.users), rows(inputs.groups)) == ([(7,), (8,)], [("g", 7)])
     assert (rows(inputs.blocked), inputs.ratings, inputs.scale) == ([("Star Wars",), ("Up",)], None, None)
@@ -81,7 +81,7 @@ def test_bad_rows_are_set_aside_with_reasons(load, either_ansi_mode):
 
 
 def test_bytes_of_another_encoding_beyond_the_sample_are_not_misread(load):
-    content = (ratings_of([1] * 9000) + "Zoë,x,1\n").encode("cp1252")
+    content = (ratings_of([1, 2] * 4500) + "Zoë,x,1\n").encode("cp1252")
     with pytest.raises(InputError, match="encoding"):
         load(ratings=content)
     assert load(ratings=content, encoding="cp1252").ratings.where("user = 'Zoë'").count() == 1
@@ -112,8 +112,11 @@ def test_date_spellings(load, first, second, options):
 
 def test_implicit_counts_are_summed(load):
     content = "user;item;plays\na;x;1.200\na;x;3\nb;x;0\nc;x;2,5\n"
-    inputs = load(ratings=content, test="a,x\na,x\n", feedback="implicit", decimalMark=",")
-    assert (rows(inputs.ratings), rows(inputs.test)) == ([("a", "x", 1203), ("c", "x", 2.5)], [("a", "x", 2)])
+    inputs = load(ratings=content, test="b,x\na,y\na,y\n", feedback="implicit", decimalMark=",")
+    assert (rows(inputs.ratings), rows(inputs.test)) == (
+        [("a", "x", 1203), ("c", "x", 2.5)],
+        [("a", "y", 2), ("b", "x", 1)],
+    )
     assert inputs.summary["ratings"]["zero_counts"] == 1
 
 
@@ -123,9 +126,11 @@ def test_a_stray_rating_stops_the_job(load, values):
         load(ratings=ratings_of(values))
 
 
-@pytest.mark.parametrize("values", [[0, *[4, 5] * 20], [*[0] * 30, 100], [-10, 0.001, 10], [2**n for n in range(30)]])
+@pytest.mark.parametrize(
+    "values", [[0, *[4, 5] * 20], [0, 1, 2, 3, 4, 5] * 9, [-10, 0.001, 10], [2**n for n in range(30)]]
+)
 def test_any_scale_is_the_range_of_the_ratings_alone(load, values):
-    assert load(ratings=ratings_of(values), test="u0,x,-500\n").scale == (min(values), max(values))
+    assert load(ratings=ratings_of(values), test="u0,y,-500\nnew,x,1\n").scale == (min(values), max(values))
 
 
 def test_test_ids_must_meet_the_training_ids(load):
@@ -133,8 +138,8 @@ def test_test_ids_must_meet_the_training_ids(load):
         load(ratings="7,x,1\n", test="007,x,1\n")
     with pytest.raises(InputError, match="No item"):
         load(ratings="7,x,1\n", test="7,y,1\n")
-    overlap = load(ratings="a,x,1\nb,y,1\n", test="a,x,1\na,y,1\nc,z,1\n").summary["overlap"]["test"]
-    assert overlap == {"users": 2, "users_in_ratings": 1, "items": 3, "items_in_ratings": 2, "pairs_in_ratings": 1}
+    overlap = load(ratings="a,x,1\nb,y,1\n", test="a,y,1\nc,z,1\n").summary["overlap"]["test"]
+    assert overlap == {"users": 2, "users_in_ratings": 1, "items": 2, "items_in_ratings": 1}
 
 
 def test_distrust_never_becomes_trust(load):

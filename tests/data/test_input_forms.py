@@ -17,15 +17,14 @@ import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 
 from socialrec_spark.data import convert
-from socialrec_spark.data.inputs import InputSettings, content_fingerprint
-from socialrec_spark.data.listing import Listing
+from socialrec_spark.data.inputs import InputSettings
 from socialrec_spark.errors import InputError
+from socialrec_spark.run.fingerprints import Listing
 
 FILES = Path(__file__).parent / "inputs"
+REVIEW = 'Good, but "slow"; I said so | twice.\n' * 40 + "The end"
 TWO = {("a", "x", 1.0), ("b", "y", 2.5)}
 
 
@@ -82,6 +81,7 @@ def delimited(table, separator=",", header=("user", "item", "rating"), order=(0,
 def write_forms(table, folder):
     frame = pd.DataFrame(table, columns=["user", "item", "rating"])
     commas = [(user, item, str(rating).replace(".", ",")) for user, item, rating in table]
+    records = frame.to_dict("records")
     contents = {
         "a.csv.gz": gzip.compress(delimited(table, quoting=csv.QUOTE_ALL).encode()),
         "b.tsv.bz2": bz2.compress(delimited(table, "\t", ("UserID", "Movie Id", "Stars"), (2, 0, 1)).encode()),
@@ -90,20 +90,31 @@ def write_forms(table, folder):
         "e.jsonl": frame.to_json(orient="records", lines=True).encode(),
         "f.parquet": frame.to_parquet(),
         "g.orc": frame.to_orc(),
+        "i.json": "".join(json.dumps(row, indent=2) for row in records).encode(),
+        "j.json": f"{json.dumps(records[:7])}\n{json.dumps(records[7:])}\n".encode("utf-16"),
+        "k.json.gz": gzip.compress("".join(map(json.dumps, records)).encode()),
+        "l.parquet.gz": gzip.compress(frame.to_parquet()),
+        "m.parquet.gz": frame.to_parquet(compression="gzip"),
+        "n.csv": frame.assign(review=REVIEW).to_csv().encode(),
+        "o.dat": "".join(f"{user}::{item}::{rating}\n" for user, item, rating in table).encode(),
+        "p.csv": delimited(table, header=("user_idx", "thing", "note"), order=(1, 0, 2)).encode(),
         "h.psv": delimited(table, "|", header=None).encode("utf-8-sig"),
     }
     for name, content in contents.items():
         (folder / name).write_bytes(content)
-    return [folder / name for name in contents]
+    with zipfile.ZipFile(folder / "q.zip", "w") as archive:
+        archive.write(folder / "c.csv")
+    frame.to_parquet(folder / "r", partition_cols=["user"])
+    return [folder / name for name in (*contents, "q.zip", "r")]
 
 
-IDS = st.sampled_from(["007", "7", "7.0", "Zoë", "O'Neil", "a b", 'say "hi"', "x,y", "p;q", "9007199254740993", "#1"])
+IDS = ["007", "7", "7.0", "Zoë", "O'Neil", "a b", 'say "hi"', "x,y", "p;q", "9007199254740993", "#1"]
 
 
-@settings(max_examples=2, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
-@given(st.randoms(use_true_random=False), st.lists(IDS, min_size=6, unique=True))
-def test_a_random_table_reads_the_same_in_every_form(load, tmp_path_factory, random, ids):
-    rng = np.random.default_rng(random.getrandbits(32))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+def test_a_random_table_reads_the_same_in_every_form(load, tmp_path_factory, seed):
+    rng = np.random.default_rng(seed)
+    ids = rng.choice(IDS, rng.integers(6, len(IDS) + 1), replace=False)
     table = [(str(rng.choice(ids)), str(rng.choice(ids)), int(rng.integers(-10, 11)) / 2) for _ in range(40)]
     by_pair = defaultdict(list)
     for user, item, rating in table:
@@ -152,7 +163,7 @@ def test_tables_partitions_and_filters(load, spark, tmp_path):
         table = Listing(spark, {"ratings": "stored_ratings"})
         assert table.size is None
         assert table.paths == [f"file:{tmp_path}/t/day=1", f"file:{tmp_path}/t/day=2"]
-        day_1 = partial(content_fingerprint, spark, "ratings", "stored_ratings", InputSettings(ratingsFilter="day = 1"))
+        day_1 = partial(table.fingerprints, InputSettings(ratingsFilter="day = 1"))
         before = day_1()
         frame.where("day = 2").write.insertInto("stored_ratings")
         assert day_1() == before
@@ -179,9 +190,9 @@ def test_a_changed_file_is_read_afresh_and_has_another_fingerprint(load, spark, 
     held.unpersist()
     sources = {"ratings": str(tmp_path / "rat*.csv")}
     before = Listing(spark, sources)
-    assert Listing(spark, sources).fingerprint("ratings") == before.fingerprint("ratings")
+    assert Listing(spark, sources).fingerprints(InputSettings()) == before.fingerprints(InputSettings())
     assert rows(load(ratings="a,x,1\nb,y,2.5\n").ratings) == TWO
-    assert Listing(spark, sources).fingerprint("ratings") != before.fingerprint("ratings")
+    assert Listing(spark, sources).fingerprints(InputSettings()) != before.fingerprints(InputSettings())
     assert (before.paths, before.size) == ([f"file:{tmp_path}/ratings.csv"], 6)
 
 
