@@ -12,12 +12,15 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import socialrec_spark as socialrec
 from socialrec_spark import Blend, TrustWMF
-from socialrec_spark.evaluation.ranking import ListScoring
-from socialrec_spark.evaluation.tuning import tune
+from socialrec_spark.evaluation.ranking import list_metrics
+from socialrec_spark.evaluation.tuning import fit_tuned
+from socialrec_spark.features.preparing import prepare
+from socialrec_spark.models.base.columns import cleaned
+from socialrec_spark.models.base.lists import Audience
+from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.blend.estimator import out_of_fold
-from socialrec_spark.models.lists.serving import Audience, popular_lists
-from socialrec_spark.models.lists.settings import ServingSettings
-from socialrec_spark.models.preparing import cleaned, prepare
+from socialrec_spark.models.social_ranker.serving import popular_lists
+from socialrec_spark.models.trust_wmf import TrustWMFSettings
 
 
 def newcomers(bench: Bench) -> None:
@@ -26,11 +29,9 @@ def newcomers(bench: Bench) -> None:
     linked = train.select("user").intersect(trust.select("truster"))
     hidden = linked.orderBy(F.xxhash64("user")).limit(min(500, linked.count() // 2)).cache()
     model = TrustWMF(influenceExponent=0).setTrust(trust).fit(train.join(hidden, "user", "left_anti"))
-    scoring, audience = ListScoring(model.training, train.union(test).join(hidden, "user"), 10), Audience(hidden)
-    ours, popular = (
-        next(value for segment, metric, value, _ in scoring.figures(lists) if (segment, metric) == ("all", "ndcg"))
-        for lists in (model.lists(audience, ServingSettings()), popular_lists(model.training, 10, audience))
-    )
+    audience, held_out = Audience(hidden), train.union(test).join(hidden, "user")
+    lists = {"ours": model.lists(audience, ServingSettings()), "popular": popular_lists(model.training, 10, audience)}
+    ours, popular = (row[3] for row in list_metrics(model.training, held_out, lists, 10) if row[1:3] == ("all", "ndcg"))
     print(f"NDCG@10 of {hidden.count()} newcomers: {ours:.4f}; popularity {popular:.4f} ({ours / popular - 1:+.0%})")
 
 
@@ -51,9 +52,9 @@ def everyday(bench: Bench) -> None:
     for name, model in models.items():
         print(f"  the new users' RMSE, {name}: {rmse(model.transform(theirs)):.4f}", flush=True)
     shown("Predicting the test rows", lambda: consume(full.transform(test)))
-    shown("Learning the lists' weights", lambda: full.ranker)
+    shown("Learning the lists' weights", full.fitRanker)
     shown("Top 10 for everyone", lambda: consume(full.recommend(10)))
-    shown("Five Optuna trials", lambda: tune(TrustWMF, full.training, full.settings, set(), 5))
+    shown("A fit with five Optuna trials", lambda: fit_tuned(TrustWMF, full.training, TrustWMFSettings(), 5))
 
 
 def trees(bench: Bench) -> None:
@@ -62,7 +63,7 @@ def trees(bench: Bench) -> None:
     blend = Blend()
     with cleaned(train, trust, blend.columns, blend.settings) as inputs:
         training = prepare(inputs, blend.settings)
-        _, rows = out_of_fold(training, Blend.choose(training, blend.settings))
+        _, rows = out_of_fold(training, Blend.choose_settings(training, blend.settings))
     labels = training.scale.standard(rows.pop("rating")) - rows["baseline"]
     table, held = np.column_stack(list(rows.values())), np.arange(len(labels)) % 5 == 0
     shared = {"learning_rate": 0.03, "random_state": 0}
@@ -92,6 +93,8 @@ def calls(bench: Bench) -> None:
     for stage in (socialrec.trust_group_ratings, socialrec.pseudo_ratings):
         shown(stage.__name__, lambda stage=stage: consume(stage(train, trust)))
     kinds = socialrec.InfluenceMF, socialrec.KGR, Blend
+    ranker = shown("SocialRanker.fit", partial(socialrec.SocialRanker().setTrust(trust).fit, train))
+    shown("  recommend", lambda: consume(ranker.recommend(10)))
     for estimator in [socialrec.WeightedALS(), *(kind().setTrust(trust) for kind in kinds)]:
         model = shown(f"{type(estimator).__name__}.fit", partial(estimator.fit, train))
         shown("  transform", lambda model=model: consume(model.transform(test)))

@@ -12,32 +12,33 @@ import tempfile
 import pandas as pd
 
 from socialrec_spark import KGR, start_session
-from socialrec_spark.blocks.matrix import Matrix
-from socialrec_spark.data.inputs import InputSettings, Sources, load_inputs
-from socialrec_spark.models.factorisation import fit_biases
-from socialrec_spark.models.kgr.grouping import grouped, groups_of
+from socialrec_spark.data.inputs import load_inputs
+from socialrec_spark.data.sources import InputSettings, Sources
+from socialrec_spark.engine.matrix import Matrix
+from socialrec_spark.engine.solvers.factors import rmse
+from socialrec_spark.features.factorisation import fit_biases
+from socialrec_spark.features.preparing import prepare
+from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.models.kgr.groups import grouped, groups_of
 from socialrec_spark.models.kgr.settings import KGRSettings
-from socialrec_spark.models.preparing import prepare
-from socialrec_spark.models.training import Training
-from socialrec_spark.run.request import read_config
-from socialrec_spark.solvers.factors import rmse
+from socialrec_spark.pipeline.request import read_config
 
 TEST_SHARE = 0.2
 PAPER, DEFAULT = KGRSettings.parse(read_config("kgr_paper")), KGRSettings(maxGroupSize=0)
 FORMS = {
     "paper preset, item-based": PAPER,
-    "paper preset, group-based": PAPER.but(variant="kgr_group"),
-    "default": DEFAULT.but(degree=DEFAULT.power),
+    "paper preset, group-based": PAPER.replace(variant="kgr_group"),
+    "default": DEFAULT.replace(degree=DEFAULT.power),
 }
 
 
-def errors(training: Training, held_out: Matrix, size: int) -> dict[str, float]:
+def errors(training: TrainingSet, held_out: Matrix, size: int) -> dict[str, float]:
     """RMSE on group ratings. With groups of `size` 1, `training` holds group ratings already."""
-    biases = fit_biases(grouped(training, DEFAULT.but(maxGroupSize=size)))
+    biases = fit_biases(grouped(training, DEFAULT.replace(maxGroupSize=size)))
     found = {"biases on group ratings": rmse(held_out, biases.predict(held_out))}
     for name, form in FORMS.items():
-        settings = KGR.choose(training, form.but(maxGroupSize=size))
-        predicted = KGR.train(training, settings).predict_groups(training, settings, held_out)
+        settings = KGR.choose_settings(training, form.replace(maxGroupSize=size))
+        predicted = KGR.train(training, settings).predict_groups(held_out)
         found[name] = rmse(held_out, predicted.map(lambda columns: columns["prediction"]))
     return found
 

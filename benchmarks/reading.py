@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from pyspark.sql import DataFrame, SparkSession
 
-from socialrec_spark.data.columns import choose_columns, shape_of
+from socialrec_spark.data.columns import choose_columns, schema_of
 from socialrec_spark.data.inputs import load_inputs
 from socialrec_spark.data.readers import Reader
 from socialrec_spark.data.rows import parse_rows
@@ -54,15 +54,15 @@ def main() -> None:
 
         ratings = generate("ratings", options.rows, user=users, item=users // 4, rating=5)
         trust = generate("trust", options.edges, truster=users, trustee=users) if options.edges else None
-        shape = shape_of("ratings", settings)
+        schema = schema_of("ratings", settings)
 
         def given_schema() -> DataFrame:
             schema = "user string, item string, rating double" if options.format == "csv" else None
             return spark.read.load(ratings, options.format, schema, header=True)
 
         def validated() -> DataFrame:
-            (table,) = Reader(spark, shape, settings, folder).open(ratings)
-            return parse_rows(table, choose_columns(table, shape), shape, settings)
+            (table,) = Reader(spark, schema, settings, folder).open(ratings)
+            return parse_rows(table, choose_columns(table, schema), schema, settings)
 
         def load() -> None:
             load_inputs(spark, Sources(ratings, trust), settings, folder).release()

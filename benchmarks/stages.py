@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 import socialrec_spark as socialrec
-from socialrec_spark.graph.jars import ensure_graphframes
-from socialrec_spark.graph.pagerank import InfluenceSettings, by_graphx, by_pregel
+from socialrec_spark.features.graph.pagerank import InfluenceSettings, by_graphx, by_pregel
+from socialrec_spark.spark.jars import ensure_graphframes
 
 _CAP = 20
 
@@ -33,8 +33,8 @@ def sql_neighbours(ratings: DataFrame) -> DataFrame:
 
 
 def sql_trust_ratings(ratings: DataFrame, trust: DataFrame) -> DataFrame:
-    lent = ratings.toDF("trustee", "item", "rating").hint("shuffle_hash")
-    offers = trust.toDF("user", "trustee").join(lent, "trustee").groupBy("user", "item")
+    neighbour_rows = ratings.toDF("trustee", "item", "rating").hint("shuffle_hash")
+    offers = trust.toDF("user", "trustee").join(neighbour_rows, "trustee").groupBy("user", "item")
     pooled = offers.agg(F.avg("rating").alias("trust_rating"), F.count("*").alias("trustees"))
     place = F.row_number().over(Window.partitionBy("user").orderBy(F.desc("trustees"), F.xxhash64("user", "item")))
     unrated = pooled.join(ratings.hint("shuffle_hash"), ["user", "item"], "left_anti")

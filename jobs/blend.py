@@ -1,6 +1,6 @@
 """The blend, the most accurate rating predictor: spark-submit jobs/blend.py --ratings PATH --trust PATH. See --help."""
 
-from socialrec_spark.run.cli import run_job
+from socialrec_spark.cli.main import run_job
 
 if __name__ == "__main__":
     run_job("blend")

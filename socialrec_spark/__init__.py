@@ -5,16 +5,17 @@ from typing import Any
 
 # Imported on first use: every Python worker imports this package, and needs none of them.
 _EXPORTS = {
+    "models.social_ranker.estimator": ("SocialRanker", "SocialRankerModel"),
     "models.weighted_als": ("WeightedALS", "WeightedALSModel"),
     "models.trust_wmf": ("TrustWMF", "TrustWMFModel"),
     "models.influence_mf": ("InfluenceMF", "InfluenceMFModel"),
     "models.blend.estimator": ("Blend", "BlendModel"),
     "models.kgr.estimator": ("KGR", "KGRModel"),
-    "models.stages": ("influence", "pearson_neighbours", "trust_group_ratings", "pseudo_ratings"),
+    "pipeline.stages": ("influence", "pearson_neighbours", "trust_group_ratings", "pseudo_ratings"),
     "sample": ("Sample",),
-    "run.session": ("start_session",),
-    "run.exploring": ("open_run",),
-    "run.notebook": ("new_run", "read_inputs"),
+    "spark.session": ("start_session",),
+    "report.run_view": ("open_run",),
+    "pipeline.notebook": ("new_run", "read_inputs"),
     "errors": ("InputError",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

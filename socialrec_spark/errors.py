@@ -8,7 +8,7 @@ class SocialRecError(Exception):
 
 
 class InputError(SocialRecError, ValueError):
-    """Bad input or settings."""
+    """Bad input or settings. The message names the cause, and a job exits with status 2."""
 
     exit_status = 2
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from socialrec_spark.arrow import map_in_arrow
+from socialrec_spark.spark.arrow import map_in_arrow
 
 _CHUNK_USERS = 20_000
 _TASTES = 6
@@ -17,7 +17,15 @@ _GENRES = 20
 
 @dataclass(frozen=True)
 class Sample:
-    """Repeats are dropped, so there may be a tenth fewer ratings or edges than asked for."""
+    """Generated ratings and trust of any size, in which degrees follow power laws and friends share tastes.
+
+    Args:
+        users: How many users.
+        items: How many items.
+        ratings: How many ratings to draw. Repeats are dropped, so there may be a tenth fewer.
+        edges: How many trust edges to draw, likewise.
+        seed: Decides all of them.
+    """
 
     users: int = 2_000
     items: int = 1_500
@@ -26,7 +34,14 @@ class Sample:
     seed: int = 0
 
     def tables(self, spark: SparkSession) -> tuple[DataFrame, DataFrame]:
-        """Ratings (user, item, rating, time) and trust (truster, trustee)."""
+        """Generate the tables on Spark.
+
+        Args:
+            spark: The session.
+
+        Returns:
+            `user, item, rating, time` and `truster, trustee`.
+        """
         ratings = self._generate(spark, self._ratings, "user int, item int, rating float, time long")
         return (
             ratings.selectExpr("user", "item", "rating", "timestamp_seconds(time) AS time"),

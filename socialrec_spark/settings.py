@@ -31,16 +31,16 @@ class Settings(BaseModel):
             raise InputError("Bad setting: " + "; ".join(faults)) from None
 
     @classmethod
-    def among(cls, values: Mapping[str, Any]) -> Self:
+    def from_mapping(cls, values: Mapping[str, Any]) -> Self:
         """Parse those of `values` that belong to this group."""
         return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
 
     @classmethod
-    def within(cls, settings: Settings) -> Self:
+    def subset(cls, settings: Settings) -> Self:
         """This group's part of a wider one, which identifies a stage's result."""
-        return cls.among(dict(settings))
+        return cls.from_mapping(dict(settings))
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """A copy with some values changed."""
         return self.model_copy(update=changes)
 

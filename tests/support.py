@@ -60,3 +60,23 @@ def finish(process, status=0):
     output, _ = process.communicate(timeout=900)
     assert process.returncode == status, output[-4000:]
     return output
+
+
+def kept_table(output, name, compute, publish=True):
+    with output.resumable(name, publish) as step:
+        if not step.done:
+            step.save_table(compute())
+    return step.table()
+
+
+def kept_value(output, name, compute):
+    with output.resumable(name, publish=False) as step:
+        if not step.done:
+            step.save_value(compute(), "value")
+    return step.value("value")
+
+
+def kept_folder(output, name, write):
+    with output.resumable(name) as step:
+        if not step.done:
+            write(step.folder)

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from socialrec_spark.data.clean import Cleaned
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
-from socialrec_spark.storage import glob_escape
+from socialrec_spark.io.storage import glob_escape
 
 _STRAY_SHARE = 0.1
 STRAY_RANGES = 5
@@ -19,7 +19,7 @@ _PUNCTUATION = r'[ \t",;|:]+'
 
 
 def check_rows(cleaned: Cleaned, settings: InputSettings, adds_to_model: bool) -> None:
-    name, summary = cleaned.shape.name, cleaned.summary()
+    name, summary = cleaned.schema.name, cleaned.summary()
     bad, read = summary["bad"], summary["read"]
     if bad and (bad / read > settings.maxBadShare or not summary["rows"]):
         examples = "".join(f"\n  {_describe(cleaned, row)}" for row in cleaned.rejected().head(3))
@@ -52,7 +52,7 @@ def _describe(cleaned: Cleaned, bad: Row) -> str:
 
 def check_values(cleaned: Cleaned, settings: InputSettings) -> None:
     """Explicit ratings that are mere events, or whose lowest value stands for "not rated"."""
-    name, (lowest, *above) = cleaned.shape.name, sorted(cleaned.good, key=lambda band: band.low)
+    name, (lowest, *above) = cleaned.schema.name, sorted(cleaned.good, key=lambda band: band.low)
     total, value = cleaned.summary()["rows"], lowest.high
     found = f"{name} ({cleaned.label}): {lowest.kept:,} of {total:,} ratings are {value:g}"
     if name == "ratings" and not above and lowest.low == value and total >= _ENOUGH_ROWS:

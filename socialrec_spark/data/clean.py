@@ -12,11 +12,12 @@ from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from socialrec_spark.data.columns import ID_SPACES, Shape, Table, choose_columns
+from socialrec_spark.data.columns import ID_SPACES, InputSchema, Table, choose_columns
 from socialrec_spark.data.ids import always_fits, cast_id, common_type
 from socialrec_spark.data.rows import HARMLESS, SEPARATOR, parse_rows
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
+from socialrec_spark.spark.internals import source_bytes
 
 _BYTES_PER_PARTITION = 8 * 2**20
 
@@ -25,7 +26,7 @@ _BYTES_PER_PARTITION = 8 * 2**20
 class Cleaned:
     """One input. `tally` is filled by collecting `tally_query`."""
 
-    shape: Shape
+    schema: InputSchema
     label: str
     tables: Sequence[Table]
     columns: dict[str, Any]
@@ -39,16 +40,16 @@ class Cleaned:
     def tally_query(self, targets: dict[str, T.DataType]) -> DataFrame:
         """Counts by note and, for ratings, by narrow bands of value; and whether any id does not fit `targets`."""
         has = self.settled.columns
-        value = F.col("value") if self.shape.value == "rating" else F.lit(0.0)
+        value = F.col("value") if self.schema.value == "rating" else F.lit(0.0)
         seconds = F.col("time").cast("double") if "time" in has else F.lit(None).cast("double")
         misfits = {"user": F.lit(False), "item": F.lit(False)}
-        for key in self.shape.keys:
+        for key in self.schema.keys:
             space, stored = ID_SPACES[key], self.id_type(key)
             if space in misfits and not always_fits(stored, targets[space]):
                 misfits[space] |= cast_id(F.col(key), stored, targets[space]).isNull()
         kind = F.substring_index("note", SEPARATOR, 1)
         band = F.when(F.col("note").isNull(), F.signum(value) * (F.rint(16 * F.log2(F.abs(value))) + 20000))
-        return self.settled.groupBy(F.lit(self.shape.name).alias("input"), kind.alias("kind"), band.alias("band")).agg(
+        return self.settled.groupBy(F.lit(self.schema.name).alias("input"), kind.alias("kind"), band.alias("band")).agg(
             F.sum("copies").alias("read"),
             F.count("*").alias("kept"),
             F.min(value).alias("low"),
@@ -89,9 +90,9 @@ class Cleaned:
         """The good rows, or those with this note, with ids of the given types."""
         ids = [
             cast_id(F.col(key), self.id_type(key), types.get(ID_SPACES[key], self.id_type(key))).alias(key)
-            for key in self.shape.keys
+            for key in self.schema.keys
         ]
-        rest = [F.col("value").alias(self.shape.value)] if self.shape.value else []
+        rest = [F.col("value").alias(self.schema.value)] if self.schema.value else []
         rest += [F.col("time")] if "time" in self.columns else []
         good = self.settled.where(F.col("note").eqNullSafe(F.lit(note))).select(*ids, *rest)
         if self.mutual:
@@ -102,7 +103,7 @@ class Cleaned:
         """`input, file, row, reason, copies`, where `copies` counts identical rows."""
         parts = F.split("note", SEPARATOR, 3)
         return self.settled.where(F.col("note").contains(SEPARATOR)).select(
-            F.lit(self.shape.name).alias("input"),
+            F.lit(self.schema.name).alias("input"),
             F.get(parts, 1).alias("file"),
             F.get(parts, 2).alias("row"),
             F.get(parts, 0).alias("reason"),
@@ -110,29 +111,29 @@ class Cleaned:
         )
 
 
-def clean(tables: Sequence[Table], shape: Shape, label: str, settings: InputSettings) -> Cleaned:
+def clean(tables: Sequence[Table], schema: InputSchema, label: str, settings: InputSettings) -> Cleaned:
     """Plan the cleaning of one input, and mark it for caching. No rows are cleaned until it is tallied."""
-    choices = [choose_columns(table, shape) for table in tables]
+    choices = [choose_columns(table, schema) for table in tables]
     if any(chosen.keys() != choices[0].keys() for chosen in choices):
         raise InputError(f"its files have different columns: {sorted({', '.join(chosen) for chosen in choices})}")
-    parts = [parse_rows(table, chosen, shape, settings) for table, chosen in zip(tables, choices, strict=True)]
-    types = {key: common_type(part.schema[key].dataType for part in parts) for key in shape.keys}
+    parts = [parse_rows(table, chosen, schema, settings) for table, chosen in zip(tables, choices, strict=True)]
+    types = {key: common_type(part.schema[key].dataType for part in parts) for key in schema.keys}
     rows = union(
         [part.withColumns({k: cast_id(F.col(k), part.schema[k].dataType, types[k]) for k in types}) for part in parts]
     )
     # Spark finds cached data by plan, and would otherwise answer with an earlier reading of a file since changed.
     rows = rows.where(F.lit(uuid.uuid4().hex).isNotNull())
-    settled = _settle(rows.repartition(_partitions(tables), *shape.keys), shape, settings)
+    settled = _settle(rows.repartition(_partitions(tables), *schema.keys), schema, settings)
     names = tables[0].names
     columns = {role: names[place] if names else f"column {place + 1}" for role, place in choices[0].items()}
-    mutual = shape.name == "trust" and settings.mutualTrust
-    return Cleaned(shape, label, tables, columns, settled.persist(StorageLevel.MEMORY_AND_DISK), mutual)
+    mutual = schema.name == "trust" and settings.mutualTrust
+    return Cleaned(schema, label, tables, columns, settled.persist(StorageLevel.MEMORY_AND_DISK), mutual)
 
 
-def _settle(rows: DataFrame, shape: Shape, settings: InputSettings) -> DataFrame:
-    keys, copies = [*shape.keys, "note"], F.count("*").alias("copies")
-    timed, valued, is_trust = "time" in rows.columns, "value" in rows.columns, shape.name == "trust"
-    if shape.value is None:
+def _settle(rows: DataFrame, schema: InputSchema, settings: InputSettings) -> DataFrame:
+    keys, copies = [*schema.keys, "note"], F.count("*").alias("copies")
+    timed, valued, is_trust = "time" in rows.columns, "value" in rows.columns, schema.name == "trust"
+    if schema.value is None:
         return rows.groupBy(*keys).agg(copies)
     if is_trust and not valued:  # an edge exists from its first mention
         return rows.groupBy(*keys).agg(F.lit(1.0).alias("value"), *[F.min("time").alias("time")] * timed, copies)
@@ -154,10 +155,7 @@ def _settle(rows: DataFrame, shape: Shape, settings: InputSettings) -> DataFrame
 def _partitions(tables: Sequence[Table]) -> int:
     """Sized from the data, because Spark does not coalesce the last shuffle of a cached plan."""
     spark = tables[0].frame.sparkSession
-    size = 0
-    for table in tables:
-        leaves = table.frame._jdf.queryExecution().optimizedPlan().collectLeaves()
-        size += sum(int(str(leaves.apply(n).stats().sizeInBytes())) for n in range(leaves.size()))
+    size = sum(source_bytes(table.frame) for table in tables)
     cores, configured = spark.sparkContext.defaultParallelism, int(spark.conf.get("spark.sql.shuffle.partitions") or 0)
     if size >= 2**62:  # Spark does not know
         return configured

@@ -42,7 +42,7 @@ _OTHER_TIME = re.compile(r"release|publi|birth|join|sign_?up|regist|expir|year")
 
 
 @dataclass(frozen=True)
-class Shape:
+class InputSchema:
     """The columns that one input must and may have."""
 
     name: str
@@ -60,13 +60,13 @@ class Shape:
         return (*self.keys, self.value, "time") if self.value else self.keys
 
 
-def shape_of(name: str, settings: InputSettings) -> Shape:
+def schema_of(name: str, settings: InputSettings) -> InputSchema:
     if name in ("ratings", "test"):
-        return Shape(name, ("user", "item"), "rating", settings.feedback == "explicit", settings.ratingsColumns)
+        return InputSchema(name, ("user", "item"), "rating", settings.feedback == "explicit", settings.ratingsColumns)
     if name == "trust":
-        return Shape(name, ("truster", "trustee"), "strength", spec=settings.trustColumns)
+        return InputSchema(name, ("truster", "trustee"), "strength", spec=settings.trustColumns)
     keys = {"pairs": ("user", "item"), "groups": ("group", "user"), "users": ("user",)}
-    return Shape(name, keys.get(name, ("item",)))
+    return InputSchema(name, keys.get(name, ("item",)))
 
 
 @dataclass
@@ -118,26 +118,26 @@ def role_of(name: str, roles: Sequence[str] = tuple(_RANKS)) -> tuple[int, str] 
     return min(found, default=None)
 
 
-def choose_columns(table: Table, shape: Shape) -> dict[str, int]:
+def choose_columns(table: Table, schema: InputSchema) -> dict[str, int]:
     """The position of the column for each role."""
-    if shape.spec and not (shape.name == "test" and set(shape.required) <= set(table.names or [])):
-        return _as_told(table, shape, shape.spec)
-    chosen = _by_name(table, shape)
+    if schema.spec and not (schema.name == "test" and set(schema.required) <= set(table.names or [])):
+        return _as_told(table, schema, schema.spec)
+    chosen = _by_name(table, schema)
     spare = [n for n in range(table.width) if n not in chosen.values()]
     spare = [n for n in spare if not (table.names and _ROW_NUMBERS.fullmatch(table.name(n)))]
-    if shape.value and "time" not in chosen:  # ids come first, and may look like times
-        times = [n for n in spare[len(set(shape.keys) - set(chosen)) :] if _is_time(table, n)]
+    if schema.value and "time" not in chosen:  # ids come first, and may look like times
+        times = [n for n in spare[len(set(schema.keys) - set(chosen)) :] if _is_time(table, n)]
         times = [n for n in times if re.search("modified|updated", table.name(n))] or times
         if len(times) > 1:
-            raise _unclear(table, shape, "more than one could be the time")
+            raise _unclear(table, schema, "more than one could be the time")
         chosen, spare = chosen | dict(zip(["time"], times, strict=False)), [n for n in spare if n not in times]
-    if not set(shape.required) <= set(chosen):
-        return chosen | _by_position(table, shape, chosen, spare)
+    if not set(schema.required) <= set(chosen):
+        return chosen | _by_position(table, schema, chosen, spare)
     # Passing over a column of -1 and 1 would turn distrust into trust. An event log has many columns that mean nothing.
-    if shape.value and shape.value not in chosen and (shape.name == "trust" or len(spare) == 1):
+    if schema.value and schema.value not in chosen and (schema.name == "trust" or len(spare) == 1):
         for place in spare:
-            if _may_be(table, place, shape.value) and table.look(place) == "number":
-                raise _unclear(table, shape, f"is {table.name(place)!r} the {shape.value}?")
+            if _may_be(table, place, schema.value) and table.look(place) == "number":
+                raise _unclear(table, schema, f"is {table.name(place)!r} the {schema.value}?")
     return chosen
 
 
@@ -162,62 +162,64 @@ def _may_be(table: Table, place: int, role: str) -> bool:
     return not (named and named[1] in (*ID_SPACES, "time")) and not re.search(f"{_ID_SUFFIX}|year|month|day", name)
 
 
-def _by_name(table: Table, shape: Shape) -> dict[str, int]:
-    found = [role_of(name, shape.roles) for name in table.names or []]
+def _by_name(table: Table, schema: InputSchema) -> dict[str, int]:
+    found = [role_of(name, schema.roles) for name in table.names or []]
     chosen = {}
-    for role in shape.roles:
+    for role in schema.roles:
         ranked = sorted((match[0], place) for place, match in enumerate(found) if match and match[1] == role)
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
-            if table.width == len(shape.keys):
+            if table.width == len(schema.keys):
                 return {}
-            raise _unclear(table, shape, f"more than one could be the {role}")
+            raise _unclear(table, schema, f"more than one could be the {role}")
         if ranked:
             chosen[role] = ranked[0][1]
     return chosen
 
 
-def _by_position(table: Table, shape: Shape, named: dict[str, int], spare: list[int]) -> dict[str, int]:
+def _by_position(table: Table, schema: InputSchema, named: dict[str, int], spare: list[int]) -> dict[str, int]:
     """The roles that no name has settled go to the spare columns in order, if that leaves none over."""
-    roles = [role for role in shape.required if role not in named]
+    roles = [role for role in schema.required if role not in named]
     if len(spare) < len(roles):
         missing = roles[0] if named else roles[len(spare)]
         hint = " (for events without ratings, use --feedback implicit)" if missing == "rating" else ""
-        raise _unclear(table, shape, f"there is no {missing} column{hint}")
-    if shape.value and shape.value not in (*named, *roles) and len(spare) > len(roles):
-        roles.append(shape.value)
-    if shape.name == "pairs" and table.names is None:  # so that a file of ratings can serve as one
+        raise _unclear(table, schema, f"there is no {missing} column{hint}")
+    if schema.value and schema.value not in (*named, *roles) and len(spare) > len(roles):
+        roles.append(schema.value)
+    if schema.name == "pairs" and table.names is None:  # so that a file of ratings can serve as one
         spare = spare[:2]
     fits = len(spare) == len(roles) and all(_may_be(table, *pair) for pair in zip(spare, roles, strict=True))
     if not (fits and table.ordered):
         doubt = roles[0] if named or len(spare) == len(roles) else roles[-1]
-        raise _unclear(table, shape, f"the {doubt} column is unclear")
+        raise _unclear(table, schema, f"the {doubt} column is unclear")
     return dict(zip(roles, spare, strict=True))
 
 
-def _as_told(table: Table, shape: Shape, spec: str) -> dict[str, int]:
+def _as_told(table: Table, schema: InputSchema, spec: str) -> dict[str, int]:
     names = [name.strip().lower() for name in table.names or []]
     chosen: dict[str, int] = {}
     for place, entry in enumerate(spec.lower().split(",")):
         word, by_name, name = (part.strip() for part in entry.partition("="))
         if word == "_":
             continue
-        match = role_of(word, shape.roles)
+        match = role_of(word, schema.roles)
         if match is None or match[1] in chosen:
-            raise _unclear(table, shape, f"{word!r} in {spec!r} is repeated, or is not one of {', '.join(shape.roles)}")
+            raise _unclear(
+                table, schema, f"{word!r} in {spec!r} is repeated, or is not one of {', '.join(schema.roles)}"
+            )
         if name not in names if by_name else place >= table.width:
-            raise _unclear(table, shape, f"there is no column for {entry!r} in {spec!r}")
+            raise _unclear(table, schema, f"there is no column for {entry!r} in {spec!r}")
         if not by_name and not table.ordered:
-            raise _unclear(table, shape, "they have no order, so give each as role=name")
+            raise _unclear(table, schema, "they have no order, so give each as role=name")
         chosen[match[1]] = names.index(name) if by_name else place
-    if missing := [role for role in shape.required if role not in chosen]:
-        raise _unclear(table, shape, f"{spec!r} has no {missing[0]}")
+    if missing := [role for role in schema.required if role not in chosen]:
+        raise _unclear(table, schema, f"{spec!r} has no {missing[0]}")
     return chosen
 
 
-def _unclear(table: Table, shape: Shape, cause: str) -> InputError:
+def _unclear(table: Table, schema: InputSchema, cause: str) -> InputError:
     seen = table.names or [next(iter(table.sample(place)), "") for place in range(table.width)]
-    fix = f"Name the columns {', '.join(shape.roles)}, as far as it has them, and leave out any that mislead"
-    if shape.value:
-        option, roles = "trust" if shape.name == "trust" else "ratings", ",".join(shape.keys)
-        fix += f". Or give a job each one's role, with _ to skip it: --{option}-columns {roles},_,{shape.value},time"
+    fix = f"Name the columns {', '.join(schema.roles)}, as far as it has them, and leave out any that mislead"
+    if schema.value:
+        option, roles = "trust" if schema.name == "trust" else "ratings", ",".join(schema.keys)
+        fix += f". Or give a job each one's role, with _ to skip it: --{option}-columns {roles},_,{schema.value},time"
     return InputError(f"of its {table.width} column(s) {[str(name)[:40] for name in seen[:20]]}, {cause}. {fix}")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from socialrec_spark.errors import InputError
-from socialrec_spark.storage import Location
+from socialrec_spark.io.storage import Location
 
 MAX_CONVERTED_BYTES = 2 * 2**30
 

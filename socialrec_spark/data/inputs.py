@@ -14,12 +14,12 @@ from pyspark.sql.types import DataType, StringType
 
 from socialrec_spark.data.checks import check_rows, check_values, rating_scale
 from socialrec_spark.data.clean import Cleaned, clean, union
-from socialrec_spark.data.columns import ID_SPACES, Table, shape_of
+from socialrec_spark.data.columns import ID_SPACES, Table, schema_of
 from socialrec_spark.data.overlap import Overlap, refuse_shared_pairs
 from socialrec_spark.data.readers import Reader, stored_table
 from socialrec_spark.data.sources import InputSettings, Sources
 from socialrec_spark.errors import InputError
-from socialrec_spark.storage import SPARK_ERRORS
+from socialrec_spark.io.storage import SPARK_ERRORS
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def load_inputs(
     `like` holds a saved model's `user` and `item` ids, whose types are kept if every id converts to them. Ratings
     and trust then only add to that model. `on_counted` sees the summary before the checks on a whole data set.
     """
-    readers = {name: Reader(spark, shape_of(name, settings), settings, scratch) for name in sources.given()}
+    readers = {name: Reader(spark, schema_of(name, settings), settings, scratch) for name in sources.given()}
     openers = {name: (settings.redact(s), partial(readers[name].open, s)) for name, s in sources.given().items()}
     return _load(openers, settings, like, on_counted)
 
@@ -104,7 +104,7 @@ def _load(
         inputs: dict[str, Cleaned] = {}
         for name, (label, open_tables) in openers.items():
             with blaming(f"{name} ({label})", settings):
-                inputs[name] = clean(open_tables(), shape_of(name, settings), label, settings)
+                inputs[name] = clean(open_tables(), schema_of(name, settings), label, settings)
             on_failure.callback(inputs[name].settled.unpersist)
         with blaming("An input cannot be read", settings, only=_DAMAGED):
             types = _tally(inputs, {space: ids.schema[0].dataType for space, ids in like.items()})
@@ -143,7 +143,7 @@ def _tally(inputs: Mapping[str, Cleaned], like: Mapping[str, DataType]) -> dict[
     """Clean, cache and count every input in one Spark action. Returns the types that the ids can share."""
     wanted = dict(like)
     for cleaned in inputs.values():
-        for key in cleaned.shape.keys:
+        for key in cleaned.schema.keys:
             if ID_SPACES[key] != "group":
                 wanted.setdefault(ID_SPACES[key], cleaned.id_type(key))
     tally = union([cleaned.tally_query(wanted) for cleaned in inputs.values()]).collect()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame, SparkSession
 
 from socialrec_spark.errors import InputError, SocialRecError
-from socialrec_spark.storage import SPARK_ERRORS, Location, file_reader
+from socialrec_spark.io.storage import SPARK_ERRORS, Location, file_reader
 
 # Such a folder also holds files that are no longer, or not yet, part of its table.
 _LOGS = {"_delta_log": "delta", ".hoodie": "hudi", "metadata/*.metadata.json": "iceberg", "_spark_metadata": "stream"}

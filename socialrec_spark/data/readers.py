@@ -9,10 +9,10 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from socialrec_spark.data import convert, listing, text
-from socialrec_spark.data.columns import Shape, Table, quoted
+from socialrec_spark.data.columns import InputSchema, Table, quoted
 from socialrec_spark.data.sources import InputSettings, Options
 from socialrec_spark.errors import InputError
-from socialrec_spark.storage import SPARK_ERRORS, Location, file_reader, glob_escape, partitions_as_text
+from socialrec_spark.io.storage import SPARK_ERRORS, Location, file_reader, glob_escape, partitions_as_text
 
 _MAGIC = {b"PAR1": "parquet", b"ORC": "orc", b"Obj\x01": "avro", b"MATLAB ": "matlab"}
 _NANOSECONDS = "spark.sql.legacy.parquet.nanosAsLong"
@@ -32,9 +32,9 @@ def stored_table(frame: DataFrame, file: Column) -> Table:
 class Reader:
     """Opens one input."""
 
-    def __init__(self, spark: SparkSession, shape: Shape, settings: InputSettings, scratch: str) -> None:
-        self.spark, self.shape, self.scratch, self.mutual = spark, shape, scratch, settings.mutualTrust
-        self.format, options, self.filter = settings.reader(shape.name)
+    def __init__(self, spark: SparkSession, schema: InputSchema, settings: InputSettings, scratch: str) -> None:
+        self.spark, self.schema, self.scratch, self.mutual = spark, schema, scratch, settings.mutualTrust
+        self.format, options, self.filter = settings.reader(schema.name)
         self.options = {key.lower(): value for key, value in options.items()}
         self.member = str(self.options.pop("member", "")) or None
         self.encoding = str(self.options.pop("encoding", "")) or settings.encoding
@@ -42,12 +42,12 @@ class Reader:
         self.escaped: set[str] = set()  # partition columns in which Arrow wrote UTF-8 as %C3%AB, which Spark garbles
 
     def open(self, source: str) -> list[Table]:
-        """One table, or several where files differ in layout or types."""
+        """One table, or several where files differ in dialect or types."""
         if self.format == "jdbc":
             options = {"url" if source.startswith("jdbc:") else "dbtable": source} | self.options
-            return [stored_table(self.spark.read.options(**options).load(format="jdbc"), F.lit(self.shape.name))]
+            return [stored_table(self.spark.read.options(**options).load(format="jdbc"), F.lit(self.schema.name))]
         if self.format and self.format not in ("table", "csv", "json", *_MAGIC.values()):
-            return [self._load(self.format, source, F.lit(self.shape.name))]
+            return [self._load(self.format, source, F.lit(self.schema.name))]
         if not (roots := [] if self.format == "table" else listing.matches(self.spark, source)):
             if self.format != "table" and not listing.is_table(self.spark, source):
                 raise InputError("there is no such file, folder or table")
@@ -110,29 +110,29 @@ class Reader:
         return "archive" if is_archive else next(kinds, "text"), head != raw
 
     def _open_text(self, files: list[Location]) -> list[Table]:
-        groups: dict[tuple[text.Layout, str | None], list[Location]] = defaultdict(list)
+        groups: dict[tuple[text.Dialect, str | None], list[Location]] = defaultdict(list)
         for file in files:
             sample, encoding, marked = text.sample(file, self.encoding)
             to_utf8 = partial(convert.to_utf8, encoding=encoding)
             if self.format == "json" or (self.format is None and re.match(r'\s*(\[\s*)?\{\s*"', sample)):
                 return [self._open_json(self._converted(files, to_utf8) if encoding != "utf-8" or marked else files)]
-            if (layout := text.sniff(sample, self.shape, self.options, self.mutual)) is None:
+            if (dialect := text.sniff(sample, self.schema, self.options, self.mutual)) is None:
                 continue
-            if encoding != "utf-8" or (marked and layout.multiline):
+            if encoding != "utf-8" or (marked and dialect.multiline):
                 (file,) = self._converted([file], to_utf8)
-            first = next(iter(groups), (layout,))[0]
-            if layout.names is None and layout.width == first.width:  # a file cut into parts has one header
-                layout = replace(layout, names=first.names)
-            groups[layout, self.originals.get(str(file))].append(file)
+            first = next(iter(groups), (dialect,))[0]
+            if dialect.names is None and dialect.width == first.width:  # a file cut into parts has one header
+                dialect = replace(dialect, names=first.names)
+            groups[dialect, self.originals.get(str(file))].append(file)
         if not groups:
             raise InputError("it is empty")
-        return [self._text_table(layout, group) for (layout, _), group in groups.items()]
+        return [self._text_table(dialect, group) for (dialect, _), group in groups.items()]
 
-    def _text_table(self, layout: text.Layout, files: list[Location]) -> Table:
-        frame = text.read_text(self.spark, _patterns(files), layout, self._options_for(_patterns(files)))
+    def _text_table(self, dialect: text.Dialect, files: list[Location]) -> Table:
+        frame = text.read_text(self.spark, _patterns(files), dialect, self._options_for(_patterns(files)))
         originals = {self.originals[path]: path for path in map(str, files) if path in self.originals}
         frame = frame.withColumn("_file", self._file(files))
-        return Table(frame, layout.width, layout.names, True, layout.rows, layout.separator, originals)
+        return Table(frame, dialect.width, dialect.names, True, dialect.rows, dialect.separator, originals)
 
     def _open_json(self, files: list[Location]) -> Table:
         if not file_reader(self.spark).text(_patterns(files)).where(_LOOSE_JSON).isEmpty():

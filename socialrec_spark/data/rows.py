@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from socialrec_spark.data import values
-from socialrec_spark.data.columns import ID_SPACES, Shape, Table, quoted
+from socialrec_spark.data.columns import ID_SPACES, InputSchema, Table, quoted
 from socialrec_spark.data.ids import ID_TYPES, cast_id, common_type
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
@@ -21,42 +21,42 @@ HARMLESS = ("blank_or_title", "self_trust", "zero_counts", "distrust")
 _WORDS_FOR_NULL = ["NULL", "\\N", "NaN", "#N/A"]
 
 
-def parse_rows(table: Table, chosen: dict[str, int], shape: Shape, settings: InputSettings) -> DataFrame:
-    """The columns of `shape` that were chosen, with the value named `value`, and `note`: null in a good row."""
+def parse_rows(table: Table, chosen: dict[str, int], schema: InputSchema, settings: InputSettings) -> DataFrame:
+    """The columns of `schema` that were chosen, with the value named `value`, and `note`: null in a good row."""
     is_text = table.separator is not None
-    parsed = {key: F.col(f"_c{chosen[key]}") for key in shape.keys}
-    if shape.value in chosen:
-        parsed[shape.value] = values.number(table, chosen[shape.value], settings)
+    parsed = {key: F.col(f"_c{chosen[key]}") for key in schema.keys}
+    if schema.value in chosen:
+        parsed[schema.value] = values.number(table, chosen[schema.value], settings)
     if "time" in chosen:
         parsed["time"] = values.time(table, chosen["time"], settings)
     frame = table.frame.withColumns({f"_{role}": column for role, column in parsed.items()})
-    types = {key: table.frame.schema[f"_c{chosen[key]}"].dataType for key in shape.keys}
+    types = {key: table.frame.schema[f"_c{chosen[key]}"].dataType for key in schema.keys}
 
     faults = _line_faults(table) if is_text else []
     for key, stored in types.items():
         faults += _id_faults(key, stored, is_text)
         faults += _list_faults(table, chosen, key) if isinstance(stored, T.StringType) else []
-    if shape.value in chosen:
-        faults += _value_faults(shape.value, settings)
+    if schema.value in chosen:
+        faults += _value_faults(schema.value, settings)
     if "time" in chosen:
         faults += [
             (F.col(f"_c{chosen['time']}").isNull(), "the time is missing (to do without times, leave that column out)"),
             (F.col("_time").isNull(), "the time is unreadable (see the setting timeFormat)"),
         ]
     reason = reduce(lambda cases, fault: cases.when(*fault), faults[1:], F.when(*faults[0]))
-    frame = _filtered(frame.withColumn("_reason", reason), table, list(parsed), settings.reader(shape.name)[2])
+    frame = _filtered(frame.withColumn("_reason", reason), table, list(parsed), settings.reader(schema.name)[2])
 
-    ids = {key: F.col(f"_{key}") for key in shape.keys}
+    ids = {key: F.col(f"_{key}") for key in schema.keys}
     # Text is shown whole: Spark counts a line's fields only when all of them are asked for.
     shown = [F.col(f"_c{n}").cast("string") for n in (range(table.width) if is_text else sorted(chosen.values()))]
     row = F.array_join(F.array(*shown), table.separator or ",", "")
     row = F.coalesce("_ragged", row) if is_text else row
     note = F.when(F.col("_skip") if is_text else F.lit(False), "blank_or_title")
     note = note.when(F.col("_reason").isNotNull(), F.concat_ws(SEPARATOR, "_reason", "_file", row))
-    if shape.name == "trust":
+    if schema.name == "trust":
         ids = _edge(ids, types, settings.mutualTrust)
         note = note.when(ids["truster"] == ids["trustee"], "self_trust")
-    elif shape.value in chosen and settings.feedback == "implicit":
+    elif schema.value in chosen and settings.feedback == "implicit":
         note = note.when(F.col("_rating") == 0, "zero_counts")
     rest = [F.col(f"_{role}").alias("time" if role == "time" else "value") for role in parsed if role not in ids]
     return frame.select(*[column.alias(key) for key, column in ids.items()], *rest, note.alias("note"))

@@ -1,4 +1,4 @@
-"""Delimited text: a sample gives the layout, and Spark parses the file."""
+"""Delimited text: a sample gives the dialect, and Spark parses the file."""
 
 import csv
 import io
@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from socialrec_spark.data.columns import NUMBER, Shape, quoted, role_of
+from socialrec_spark.data.columns import NUMBER, InputSchema, quoted, role_of
 from socialrec_spark.data.sources import Options
 from socialrec_spark.errors import InputError
-from socialrec_spark.storage import Location, file_reader
+from socialrec_spark.io.storage import Location, file_reader
 
 SAMPLE_BYTES = 2**16
 MAX_LINE_BYTES = 2**20
@@ -25,8 +25,8 @@ _PROSE = re.compile(r"\b[^\W\d_]++(?:[,;.!?]* [^\s,;|]++){4,}")
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Files with equal layouts are read together."""
+class Dialect:
+    """Files with equal dialects are read together."""
 
     separator: str
     escape: str
@@ -58,8 +58,8 @@ def sample(file: Location, encoding: str | None) -> tuple[str, str, bool]:
     return (cut and text.rpartition("\n")[0]) or text, encoding, head.startswith(b"\xef\xbb\xbf")
 
 
-def sniff(text: str, shape: Shape, options: Options, mutual: bool) -> Layout | None:
-    """The layout of the sample, or None if it has no rows."""
+def sniff(text: str, schema: InputSchema, options: Options, mutual: bool) -> Dialect | None:
+    """The dialect of the sample, or None if it has no rows."""
     from clevercsv import Detector
 
     if text.lower().startswith("%%matrixmarket"):
@@ -69,11 +69,11 @@ def sniff(text: str, shape: Shape, options: Options, mutual: bool) -> Layout | N
     # The detector knows only separators of one character, and prose would mislead it.
     pipe, plain = "::" if re.match(r"[^|\n]*::", text) else "|", _QUOTED_FIELD.sub("x", text)
     lines = [line[:500] for line in _PROSE.sub("x", plain).replace(pipe, "|").split("\n") if line.strip()][:60]
-    dialect = Detector().detect("\n".join(lines).replace("\0", ""), delimiters=list(_SEPARATORS)) if lines else None
-    separator = (dialect and dialect.delimiter) or ""
+    detected = Detector().detect("\n".join(lines).replace("\0", ""), delimiters=list(_SEPARATORS)) if lines else None
+    separator = (detected and detected.delimiter) or ""
     if not separator or 2 * sum(separator in line for line in lines) < len(lines):
         stray = re.search(rf"[{_SEPARATORS}](?=\S)", plain)  # in a single column, its lines then count as too long
-        separator = _SPACES if len(shape.keys) > 1 else stray[0] if stray else _NO_SEPARATOR
+        separator = _SPACES if len(schema.keys) > 1 else stray[0] if stray else _NO_SEPARATOR
     separator = str(options.get("sep", options.get("delimiter", separator.replace("|", pipe)))).replace("\\t", "\t")
     escape = str(options.get("escape", "\\" if re.search(r'\\"[^",;|\t\n]', text) else '"'))
     aligned = separator == _SPACES and '"' not in text
@@ -85,12 +85,12 @@ def sniff(text: str, shape: Shape, options: Options, mutual: bool) -> Layout | N
         return None
     top = next((n for n, row in enumerate(rows) if not re.match(r"[#%]( |$)", row[0])), 0)
     width, alike = Counter(len(row) for row in reversed(rows[top:])).most_common(1)[0]
-    start, names = _find_header(rows, top, width, shape, str(options.get("header", "")).lower(), aligned)
+    start, names = _find_header(rows, top, width, schema, str(options.get("header", "")).lower(), aligned)
     if 2 * alike <= len(rows) - start:
         raise InputError("its lines differ in length, as in an adjacency list. Write one pair a line, split alike")
     data = [row for row in rows[start : start + 200] if len(row) == width]
     multiline = any("\n" in cell for row in rows[:-1] for cell in row)
-    return Layout(separator, escape, width, names, multiline, aligned, tuple(map(tuple, rows[:start])), data)
+    return Dialect(separator, escape, width, names, multiline, aligned, tuple(map(tuple, rows[:start])), data)
 
 
 def _split(text: str, separator: str, quote: str, escape: str) -> list[list[str]]:
@@ -103,7 +103,7 @@ def _split(text: str, separator: str, quote: str, escape: str) -> list[list[str]
 
 
 def _find_header(
-    rows: list[list[str]], top: int, width: int, shape: Shape, told: str, aligned: bool
+    rows: list[list[str]], top: int, width: int, schema: InputSchema, told: str, aligned: bool
 ) -> tuple[int, tuple[str, ...] | None]:
     """Where the data starts, and the column names if there are any."""
     first = next((n for n in range(top, len(rows)) if sum(map(bool, rows[n])) >= min(2, width)), top)
@@ -111,7 +111,7 @@ def _find_header(
         for place, row in enumerate(rows[:_TOP_ROWS]):
             if place >= first + 2 and all(len(above) == width and all(above) for above in rows[first:place]):
                 break  # full rows above it are data, not titles
-            if len(row) == width and _names_roles(row, rows[:place] + rows[place + 1 : _TOP_ROWS], shape):
+            if len(row) == width and _names_roles(row, rows[:place] + rows[place + 1 : _TOP_ROWS], schema):
                 return place + 1, tuple(row)
         place = next((n for n in range(first, len(rows)) if len(rows[n]) == width and all(rows[n][1:])), first)
         row, below = rows[place], [row for row in rows[place + 1 : place + _TOP_ROWS] if len(row) == width]
@@ -121,44 +121,48 @@ def _find_header(
         labelled = words and over_numbers and (width > 1 or row[0].lower().endswith("id"))
         if told == "true" or labelled or row == ["", *map(str, range(width - 1))]:
             return place + 1, tuple(row)
-        may_name = words and any(re.fullmatch(r"\D{3,}", cell) and role_of(cell, shape.keys) for cell in row)
+        may_name = words and any(re.fullmatch(r"\D{3,}", cell) and role_of(cell, schema.keys) for cell in row)
         if place == 0 and (may_name or (not aligned and row == list(map(str, range(width))))):  # as pandas writes
-            fix = f"Set {shape.name}Options.header to true or false" if shape.value else "Start it with a line of names"
+            fix = (
+                f"Set {schema.name}Options.header to true or false" if schema.value else "Start it with a line of names"
+            )
             raise InputError(f"its first line, {','.join(row)[:60]}, may be a header or a row. {fix}")
     # Without a header, only a lone cell of several words is surely a title. Anything else may be a damaged row.
     return next((n for n in range(top, first) if " " not in rows[n][0]), first), None
 
 
-def _names_roles(row: list[str], below: list[list[str]], shape: Shape) -> bool:
+def _names_roles(row: list[str], below: list[list[str]], schema: InputSchema) -> bool:
     """One name such as `user_idx` is enough. One such as `book` may be an id."""
     # `user1,user2` is a row of data where the ids below it look the same.
     stems = {cell.rstrip("0123456789") for other in below for cell in other if cell[-1:].isdigit()}
     known = [role for cell in row if len(cell) > 1 and cell[:-1] not in stems and (role := role_of(cell))]
-    return (len(known) >= len(shape.keys) or any(rank == 0 for rank, _ in known)) and not _numbers(row)
+    return (len(known) >= len(schema.keys) or any(rank == 0 for rank, _ in known)) and not _numbers(row)
 
 
 def _numbers(cells: list[str] | tuple[str, ...]) -> int:
     return sum(NUMBER.fullmatch(cell) is not None for cell in cells)
 
 
-def read_text(spark: SparkSession, paths: list[str], layout: Layout, options: Options) -> DataFrame:
+def read_text(spark: SparkSession, paths: list[str], dialect: Dialect, options: Options) -> DataFrame:
     """String columns `_c0`, `_c1`, ..., with `_skip` for titles and empty rows, and `_ragged` for malformed lines."""
-    cells = [f"_c{place}" for place in range(layout.width)]
+    cells = [f"_c{place}" for place in range(dialect.width)]
     # A header of numbers is dropped by its place, since a row may equal it.
-    by_place = len(layout.preamble) == 1 and _numbers(layout.preamble[0]) > 0 and layout.names and not layout.aligned
-    if layout.aligned:
+    by_place = (
+        len(dialect.preamble) == 1 and _numbers(dialect.preamble[0]) > 0 and dialect.names and not dialect.aligned
+    )
+    if dialect.aligned:
         lines = file_reader(spark).options(**options).text(paths)
         fields = lines.withColumn("_cells", F.expr(r"split(trim(BOTH ' \t' FROM value), '[ \t]+')"))
         frame = fields.selectExpr(
             *[f"nullif(get(_cells, {place}), '') AS {cell}" for place, cell in enumerate(cells)],
-            f"if(size(_cells) != {layout.width} OR octet_length(value) > {MAX_LINE_BYTES}, value, NULL) AS _ragged",
+            f"if(size(_cells) != {dialect.width} OR octet_length(value) > {MAX_LINE_BYTES}, value, NULL) AS _ragged",
             *map(quoted, lines.columns[1:]),
         )
     else:
-        defaults: Options = {"multiline": layout.multiline, "maxcharspercolumn": MAX_LINE_BYTES}
+        defaults: Options = {"multiline": dialect.multiline, "maxcharspercolumn": MAX_LINE_BYTES}
         fixed: Options = {
-            "sep": layout.separator,
-            "escape": layout.escape,
+            "sep": dialect.separator,
+            "escape": dialect.escape,
             "header": bool(by_place),
             "encoding": "UTF-8",
             "mode": "PERMISSIVE",
@@ -169,8 +173,8 @@ def read_text(spark: SparkSession, paths: list[str], layout: Layout, options: Op
         schema = ", ".join(f"{name} string" for name in [*cells, "_ragged"])
         frame = file_reader(spark).options(**defaults | options | fixed).schema(schema).csv(paths)
     skip = F.coalesce(*cells).isNull()
-    if layout.preamble and not by_place:
-        above = [[cell for cell in row[: layout.width] if cell] or [""] for row in layout.preamble]
+    if dialect.preamble and not by_place:
+        above = [[cell for cell in row[: dialect.width] if cell] or [""] for row in dialect.preamble]
         starts_alike = F.coalesce(*cells).isin([row[0] for row in above])
         skip |= starts_alike & F.concat_ws("\t", *cells).isin(["\t".join(row) for row in above])
     return frame.withColumn("_skip", skip)

@@ -11,9 +11,10 @@ from socialrec_spark.data.columns import NUMBER, Table
 from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
 
+_MONTH_NAME = "[MMMM][MMM]"  # long or short, which an example in May does not tell
 _SPARK_PATTERNS = {
-    "%Y": "yyyy", "%m": "M", "%d": "d", "%b": "MMM", "%B": "MMMM", "%H": "H", "%I": "h", "%M": "mm", "%S": "ss",
-    "%f": "SSSSSS", "%p": "a", "%z": "[XXX][XX]", "%Z": "z", "T": "'T'",
+    "%Y": "yyyy", "%m": "M", "%d": "d", "%b": _MONTH_NAME, "%B": _MONTH_NAME, "%H": "H", "%I": "h", "%M": "mm",
+    "%S": "ss", "%f": "SSSSSS", "%p": "a", "%z": "[XXX][XX]", "%Z": "z", "T": "'T'",
 }  # fmt: skip
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _SPREADSHEET_DAY = re.compile(r"[3-5]\d{4}(\.\d+)?")  # 1982 to 2064

@@ -1,20 +1,21 @@
 """Score KGR on held-out ratings: those of groups, pooled from held-out rows alone, and those of people."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from pyspark.sql import DataFrame
 
-from socialrec_spark.blocks.index import UNKNOWN, IdIndex
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix
-from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.kernels.sparse import row_sums
-from socialrec_spark.models.factorisation import fit_biases
+from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.id_index import UNKNOWN, IdIndex
+from socialrec_spark.engine.matrix import Block, Matrix
+from socialrec_spark.engine.vocabulary import decode
+from socialrec_spark.features.factorisation import fit_biases
+from socialrec_spark.features.preparing import pack_ratings
+from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.kernels.sparse import rank_in_row, row_sums
 from socialrec_spark.models.kgr.estimator import KGRModel
-from socialrec_spark.models.kgr.grouping import grouped, groups_of
-from socialrec_spark.models.preparing import pack_ratings
-from socialrec_spark.models.training import Training
+from socialrec_spark.models.kgr.groups import grouped
 from socialrec_spark.settings import Settings
 
 LIST_LENGTH = 20
@@ -28,81 +29,65 @@ class RelevanceSettings(Settings):
     """For list metrics, the rating above which an item is relevant. By default its group's or user's training mean."""
 
 
-@dataclass
-class GroupScoring:
-    """`model` was trained on `training`."""
+def score_groups(
+    model: KGRModel, held_out: DataFrame, settings: RelevanceSettings
+) -> tuple[DataFrame, dict[str, Figures]]:
+    """`group, item, rating, prediction, spread`; and the figures of the segments `groups` and `all` (people)."""
+    training, groups, known_items = model.training, model.grouping, model.vocabulary.items
+    # New items follow the model's own: under one unknown index their ratings would be pooled.
+    unseen = known_items.encode(held_out, "item", "index").where(f"index = {UNKNOWN}").select("item")
+    new = IdIndex.build(unseen, model.vocabulary.partitioning)
+    later = new.frame.selectExpr("id", f"index + {known_items.size - 1} AS index")
+    items = IdIndex.load(known_items.frame.union(later), model.vocabulary.partitioning)
+    personal = pack_ratings(replace(model.vocabulary, items=items), held_out)
 
-    training: Training
-    model: KGRModel
-    held_out: DataFrame
-    relevant_above: float | None = None
+    rated, pooled = grouped(training, model.settings), groups.ratings(personal).store(now=False)
+    pairs = _with_known_items(pooled, known_items.size)
+    scored = pooled.map(
+        lambda block, own: block.with_values(rating=block["rating"], **own), model.predict_groups(pairs)
+    ).store()
+    for_groups = {
+        "kgr": scored.blocks.map(lambda block: block["prediction"]),
+        "kgr_baseline": scored.blocks.map(lambda block: block["baseline"]),
+        "group_biases": fit_biases(rated).predict(pairs),
+    }
 
-    def predictions(self) -> DataFrame:
-        """`group, item, rating, prediction, spread`."""
-        groups = groups_of(self.training, self.model.settings)
-        values = "rating float", "prediction double", "spread double"
-        return groups.decode(self._scored.blocks.map(Block.entries), self._items, "item", *values)
+    people = personal.map(lambda block: block.keep(block.row_ids != UNKNOWN))  # strangers share one index
+    pairs = _with_known_items(people, known_items.size)
+    for_people = {"kgr": model.predict_ratings(pairs), "biases": fit_biases(training).predict(pairs)}
 
-    def of_groups(self) -> Figures:
-        rated, scored = grouped(self.training, self.model.settings), self._scored
-        biases = fit_biases(rated).predict(self._as_known(scored))
-        models = scored.blocks.map(
-            lambda block, plain: {"kgr": block["prediction"], "kgr_baseline": block["baseline"], "group_biases": plain},
-            biases,
-        )
-        return self._figures(rated, scored, models)
+    measured = {
+        "groups": _measure(rated, scored, for_groups, settings.relevantAbove),
+        "all": _measure(training, people, for_people, settings.relevantAbove),
+    }
+    values = "rating float", "prediction double", "spread double"
+    return decode(scored.entries(), ("group", groups.index), ("item", items), *values), measured
 
-    def of_people(self) -> Figures:
-        """Without the people whom the model has never met, since they share one index."""
-        training, held = self.training, self._personal.map(lambda block: block.keep(block.row_ids != UNKNOWN))
-        pairs = self._as_known(held)
-        models = self.model.predictor.predict(training, self.model.settings, pairs).map(
-            lambda own, plain: {"kgr": own["prediction"], "biases": plain}, fit_biases(training).predict(pairs)
-        )
-        return self._figures(training, held, models)
 
-    @cached_property
-    def _items(self) -> IdIndex:
-        """The model's index, followed by new items: under one unknown index their ratings would be pooled."""
-        space = self.training.space
-        unseen = space.items.encode(self.held_out, "item", "index").where(f"index = {UNKNOWN}")
-        self._new = IdIndex.of(unseen.select("item"), space.layout)
-        later = self._new.frame.selectExpr("id", f"index + {space.items.size - 1} AS index")
-        return IdIndex(space.items.frame.union(later), space.layout.broadcast_bytes)
+def _with_known_items(matrix: Matrix, size: int) -> Matrix:
+    blocks = matrix.blocks.map(lambda block: replace(block, columns=block.columns * (block.columns < size)))
+    return Matrix(blocks, (matrix.shape[0], size))
 
-    @cached_property
-    def _personal(self) -> Matrix:
-        return pack_ratings(replace(self.training.space, items=self._items), self.held_out)
 
-    def _as_known(self, matrix: Matrix) -> Matrix:
-        size = self.training.space.items.size
-        blocks = matrix.blocks.map(lambda block: replace(block, columns=block.columns * (block.columns < size)))
-        return Matrix(blocks, (matrix.shape[0], size))
+def _measure(
+    rated: TrainingSet, held: Matrix, models: Mapping[str, Blocks[np.ndarray]], given: float | None
+) -> Figures:
+    mean = rated.scale.mean
 
-    @cached_property
-    def _scored(self) -> Matrix:
-        settings = self.model.settings
-        held = groups_of(self.training, settings).ratings(self._personal).store(now=False)
-        predicted = self.model.predictor.predict_groups(self.training, settings, self._as_known(held))
-        return held.map(lambda block, own: block.holding(rating=block["rating"], **own), predicted).store()
+    def count(block: Block, known: Block, *predictions: np.ndarray) -> np.ndarray:
+        sums = row_sums(known.indptr, known["rating"])
+        means = np.divide(sums, known.counts, out=np.full(len(sums), mean), where=known.counts > 0)
+        thresholds = block.expand_rows(means) if given is None else np.full(len(block.indices), given)
+        return np.array([tally(block, values, thresholds.astype(np.float32)) for values in predictions])
 
-    def _figures(self, rated: Training, held: Matrix, models: Blocks[Columns]) -> Figures:
-        given, mean = self.relevant_above, rated.scale.mean
-
-        def count(block: Block, known: Block, predictions: Columns) -> dict[str, np.ndarray]:
-            sums = row_sums(known.indptr, known["rating"])
-            means = np.divide(sums, known.counts, out=np.full(len(sums), mean), where=known.counts > 0)
-            thresholds = block.of_rows(means) if given is None else np.full(len(block.indices), given)
-            return {name: tally(block, values, thresholds.astype(np.float32)) for name, values in predictions.items()}
-
-        parts = held.blocks.map(count, rated.by_user.blocks, models).collect()
-        return {name: figures(np.sum([part[name] for part in parts], axis=0)) for name in parts[0]}
+    sums = held.blocks.map(count, rated.by_user.blocks, *models.values()).sum()
+    return dict(zip(models, map(figures, sums), strict=True))
 
 
 def tally(held: Block, predictions: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """The sums that `figures` needs. Each row's list is its own held-out items, the highest prediction first."""
     errors, relevant = predictions - held["rating"], held["rating"] > thresholds
-    hits = row_sums(held.indptr, relevant & (held.places(-predictions) < LIST_LENGTH))
+    hits = row_sums(held.indptr, relevant & (rank_in_row(held.indptr, -predictions) <= LIST_LENGTH))
     listed, wanted = np.minimum(held.counts, LIST_LENGTH), row_sums(held.indptr, relevant)
     return np.array(
         [

@@ -1,58 +1,62 @@
 """How good lists are, over the whole catalogue and every held-out user."""
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 from pyspark.sql import DataFrame
 
-from socialrec_spark.blocks.frames import to_columns
-from socialrec_spark.blocks.matrix import Columns, concatenate, deal
-from socialrec_spark.blocks.spread import Blocks
+from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.frames import to_columns
+from socialrec_spark.engine.matrix import Columns, concatenate, partition_by_row
+from socialrec_spark.features.training_set import COLD_BELOW, TrainingSet
 from socialrec_spark.kernels.choice import ndcg
-from socialrec_spark.kernels.sparse import find, pair_keys
-from socialrec_spark.models.training import COLD_BELOW, Training
+from socialrec_spark.kernels.sparse import find, indptr_of, pair_keys, rank_in_row
 
 _METRICS = "ndcg", "precision", "recall", "map", "hit_rate", "novelty"
 _SEGMENTS = {"all": np.inf, "cold_users": COLD_BELOW, "users_0": 1}  # users with fewer training ratings than this
 
 
-class ListScoring:
-    """Each held-out item is a hit, whatever its rating."""
+def list_metrics(
+    training: TrainingSet, held_out: DataFrame, lists: Mapping[str, Blocks[Columns]], top: int
+) -> list[tuple[str, str, str, float, int]]:
+    """(model, segment, metric, value, users), from each model's entries with `row`, `column`, `rank` and `popularity`.
 
-    def __init__(self, training: Training, held_out: DataFrame, top: int) -> None:
-        self.training, self.top = training, top
-        # Strangers share one row and one list, but each is scored in their own right.
-        rows = training.space.encode(held_out).selectExpr(
-            "_row AS row", "_column AS column", "xxhash64(user) AS person"
+    Each held-out item is a hit, whatever its rating.
+    """
+    vocabulary, count = training.vocabulary, training.vocabulary.partitioning.count
+    # Strangers share one row and one list, but each is scored in their own right.
+    rows = vocabulary.encode(held_out).selectExpr("_row AS row", "_column AS column", "xxhash64(user) AS person")
+    held_rows = to_columns(rows, vocabulary.partitioning).store()
+    raters, catalogue = training.user_counts.map(
+        lambda *sides: list(map(np.count_nonzero, sides)), training.item_counts().own
+    ).sum()
+
+    def totals(listed: Columns, held: Columns, known: np.ndarray) -> np.ndarray:
+        rows, values = per_person(listed, held, top, raters)
+        chosen = [values[known[rows // count] < below] for below in _SEGMENTS.values()]
+        return np.array([[np.nansum(part, axis=0), np.isfinite(part).sum(axis=0)] for part in chosen])
+
+    def shown(listed: Columns, held: Columns) -> Iterator[tuple[int, Columns]]:
+        return partition_by_row({"row": np.unique(listed["column"][np.isin(listed["row"], held["row"])])}, count)
+
+    found = []
+    for model, entries in lists.items():
+        sums = entries.map(totals, held_rows, training.user_counts).sum()
+        for segment, (added, counts) in zip(_SEGMENTS, sums, strict=True):
+            figures = zip(_METRICS, added, counts, strict=True)
+            found += [
+                (model, segment, metric, float(total / users), int(counts[0]))
+                for metric, total, users in figures
+                if users
+            ]
+        items = (
+            entries.map(shown, held_rows)
+            .exchange()
+            .map(lambda pieces: len(np.unique(concatenate(pieces)["row"])))
+            .sum()
         )
-        self.held = to_columns(rows, training.space.layout).store()
-        self.raters, self.catalogue = (
-            int(counts.map(np.count_nonzero).sum()) for counts in (training.user_counts, training.item_counts.own)
-        )
-
-    def figures(self, lists: Blocks[Columns]) -> list[tuple[str, str, float, int]]:
-        """(segment, metric, value, users) for entries with `row`, `column`, `rank` and `popularity`."""
-        top, raters, count = self.top, self.raters, lists.layout.count
-
-        def totals(listed: Columns, held: Columns, known: np.ndarray) -> np.ndarray:
-            rows, values = per_person(listed, held, top, raters)
-            chosen = [values[known[rows // count] < below] for below in _SEGMENTS.values()]
-            return np.array([[np.nansum(part, axis=0), np.isfinite(part).sum(axis=0)] for part in chosen])
-
-        sums = lists.map(totals, self.held, self.training.user_counts).sum()
-        found = [
-            (segment, metric, float(total / users), int(counts[0]))
-            for segment, (added, counts) in zip(_SEGMENTS, sums, strict=True)
-            for metric, total, users in zip(_METRICS, added, counts, strict=True)
-            if users
-        ]
-        return [*found, ("all", "coverage", self._items_shown(lists) / self.catalogue, int(sums[0, 1, 0]))]
-
-    def _items_shown(self, lists: Blocks[Columns]) -> int:
-        count = lists.layout.count
-        shown = lists.map(
-            lambda listed, held: np.unique(listed["column"][np.isin(listed["row"], held["row"])]), self.held
-        )
-        gathered = shown.map(lambda items: deal({"row": items}, count)).exchange()
-        return int(gathered.map(lambda pieces: len(np.unique(concatenate(pieces)["row"]))).sum())
+        found.append((model, "all", "coverage", float(items / catalogue), int(sums[0, 1, 0])))
+    return found
 
 
 def per_person(listed: Columns, held: Columns, top: int, raters: int) -> tuple[np.ndarray, np.ndarray]:
@@ -62,9 +66,9 @@ def per_person(listed: Columns, held: Columns, top: int, raters: int) -> tuple[n
     order = np.argsort(keys)
     place, found = find(keys[order], wanted)
     finder, rank = person[found], listed["rank"][order[place[found]]]
-    in_order = np.lexsort((rank, finder))
+    in_order = np.argsort(finder, kind="stable")
     finder, rank = finder[in_order], rank[in_order]
-    hits_so_far = 1 + np.arange(len(rank)) - np.searchsorted(finder, finder)
+    hits_so_far = rank_in_row(indptr_of(np.bincount(finder)), rank)
 
     def total(values: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(finder, values, len(sizes))

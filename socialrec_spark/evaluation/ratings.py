@@ -1,31 +1,35 @@
-"""Rating error over every held-out row."""
+"""Rating error over every held-out row, and intervals for the differences between models."""
 
 from collections.abc import Mapping
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from socialrec_spark.models.predictor import Trained, predict_frame
-from socialrec_spark.models.training import COLD_BELOW, Training
+from socialrec_spark.evaluation.baselines import Predict
+from socialrec_spark.features.training_set import COLD_BELOW, TrainingSet
+from socialrec_spark.models.rating import RatingModel, predictions_frame
 
 COLUMNS = ["model", "fold", "segment", "metric", "value", "rows"]
 SCHEMA = "model string, fold int, segment string, metric string, value double, rows long"
-ACTIVITY_BANDS = {
-    "users_0": 0,
-    "users_1_to_4": 1,
-    "users_5_to_19": COLD_BELOW,
-    "users_20_to_99": 20,
-    "users_100_up": 100,
-}
+ACTIVITY_BANDS = {"users_0": 0, "users_1_to_4": 1, "users_5_to_19": 5, "users_20_to_99": 20, "users_100_up": 100}
+DIFFERENCES = "model string, against string, metric string, difference double, low double, high double"
+_CLUSTERS, _RESAMPLES = 2_000, 2_000
 
 
-def score(training: Training, rows: DataFrame, main: Trained, others: Mapping[str, Trained]) -> DataFrame:
-    """`rows` with the columns of `predict_frame`. Only their ids reach the models."""
-    encoded = training.space.encode(rows)
-    predicted = predict_frame(training, training.space.pack_pairs(encoded).store(now=False), main, others)
-    return encoded.join(predicted, ["_row", "_column"], "left").drop("_row", "_column")
+def score(
+    training: TrainingSet, rows: DataFrame, model: RatingModel | None, rivals: Mapping[str, Predict]
+) -> DataFrame:
+    """`rows` with the columns of `predictions_frame`, and one for each rival. Only their ids reach the models."""
+    encoded, names = training.vocabulary.encode(rows), list(rivals)
+    pairs = training.vocabulary.pack_pairs(encoded).store(now=False)
+    results = model.predict(pairs) if model else pairs.blocks.map(lambda _: {})
+    predicted = (predict(pairs) for predict in rivals.values())
+    results = results.map(lambda own, *theirs: own | dict(zip(names, theirs, strict=True)), *predicted)
+    frame = predictions_frame(training, pairs, results, [*(model.results if model else ()), *names])
+    return encoded.join(frame, ["_row", "_column"], "left").drop("_row", "_column")
 
 
 def rating_metrics(scored: DataFrame, models: Mapping[str, str]) -> pd.DataFrame:
@@ -64,3 +68,23 @@ def rating_metrics(scored: DataFrame, models: Mapping[str, str]) -> pd.DataFrame
 def over_folds(metrics: pd.DataFrame) -> pd.Series:
     """The mean over folds, by model, segment and metric."""
     return metrics.groupby(["model", "segment", "metric"], sort=False).value.mean()
+
+
+def paired_differences(scored: DataFrame, models: Mapping[str, str], seed: int) -> pd.DataFrame:
+    """Each model's MAE and RMSE less each other's, over all folds, with 95% intervals.
+
+    One user's errors are not independent, so users are resampled whole, in hashed clusters.
+    """
+    errors = [F.col(column) - F.col("rating") for column in models.values()]
+    sums = [F.sum(F.abs(error)) for error in errors] + [F.sum(error * error) for error in errors]
+    clusters = scored.groupBy(F.pmod(F.xxhash64(F.col("user").cast("string")), _CLUSTERS)).agg(F.count("*"), *sums)
+    cells = np.array(sorted(clusters.collect()), np.float64)[:, 1:]
+    draws = np.random.default_rng(seed % 2**64).multinomial(len(cells), np.full(len(cells), 1 / len(cells)), _RESAMPLES)
+    totals = np.vstack([np.ones(len(cells)), draws]) @ cells  # the first row is the data as it is
+    absolute, squared = np.split(totals[:, 1:] / totals[:, :1], 2, axis=1)
+    rows = []
+    for metric, values in {"mae": absolute, "rmse": np.sqrt(squared)}.items():
+        for (one, model), (other, against) in permutations(enumerate(models), 2):
+            difference = values[:, one] - values[:, other]
+            rows.append((model, against, metric, difference[0], *np.quantile(difference[1:], [0.025, 0.975])))
+    return pd.DataFrame(rows, columns=[field.split()[0] for field in DIFFERENCES.split(",")])

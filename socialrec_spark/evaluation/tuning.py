@@ -1,16 +1,14 @@
-"""Search a method's settings with Optuna, on a validation slice of the training ratings."""
+"""Settle a method's settings, search them with Optuna if asked to, and train."""
 
 from typing import Any
 
 from pydantic import Field
 
-from socialrec_spark.errors import InputError
-from socialrec_spark.models.lists.fitting import learn_ranker
-from socialrec_spark.models.lists.settings import SEARCH_SPACE
-from socialrec_spark.models.method import Recommender
-from socialrec_spark.models.predictor import validation_error
-from socialrec_spark.models.training import Training
-from socialrec_spark.progress import stage, step
+from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.models.base.estimator import Recommender
+from socialrec_spark.models.base.model import RecommenderModel
+from socialrec_spark.models.base.settings import ModelSettings
+from socialrec_spark.progress import note, stage, step
 from socialrec_spark.settings import Settings
 
 _RANDOM_TRIALS = 5
@@ -21,38 +19,35 @@ class TuningSettings(Settings):
     """Optuna trials, after the usual choice of settings, which is trial 0. Settings that you give stay fixed."""
 
 
-def tune(
-    method: type[Recommender], training: Training, settled: Any, fixed: set[str], trials: int
-) -> tuple[Any, list[dict[str, Any]]]:
-    """The best settings, and every trial. Trials share the stages whose settings they leave alone."""
+def fit_tuned(
+    method: type[Recommender],
+    training: TrainingSet,
+    given: ModelSettings,
+    trials: int,
+    start: RecommenderModel | None = None,
+) -> RecommenderModel:
+    """What every job does to fit a model. Everything is chosen on slices of `training`."""
+    settings = method.inherit_settings(given, start) if start else method.choose_settings(training, given)
+    if trials:
+        settings = _search(method, training, settings, given.model_fields_set, trials)
+    return method.train(training, settings, start)
+
+
+def _search(
+    method: type[Recommender], training: TrainingSet, settled: ModelSettings, fixed: set[str], trials: int
+) -> ModelSettings:
+    """The best settings. Trials share what is derived from the settings that they leave alone."""
     import optuna  # slow to import, and rarely needed
 
-    validation, implicit = training.validation(settled.validationShare, settled.seed), settled.feedback == "implicit"
-    if validation is None:
-        raise InputError("Tuning needs a validation slice of at least 50 ratings. Raise validationShare.")
-    space = {
-        name: span
-        for name, span in (SEARCH_SPACE if implicit else method.search_space(settled)).items()
-        if name not in fixed
-    }
-    metric, sign = ("ndcg", -1) if implicit else ("rmse", 1)
+    space = {name: span for name, span in method.search_space(settled).items() if name not in fixed}
+    metric, sign = method.tuning_metric, 1 if method.tuning_metric == "rmse" else -1
     tried: list[dict[str, Any]] = []
 
     def attempt(changes: dict[str, Any]) -> float:
-        settings = settled.but(**changes)
-        if implicit:
-            value = learn_ranker(training, settings)[1]
-        else:
-            value = validation_error(validation, method.train(validation.rest, settings), settings)
+        settings = settled.replace(**changes)
+        value, searched = method.validate(training, settings), {name: getattr(settings, name) for name in space}
         step("trial %d: validation %s %.4f", len(tried), metric.upper(), value)
-        tried.append(
-            {
-                "trial": len(tried),
-                "metric": metric,
-                "value": value,
-                "settings": {name: getattr(settings, name) for name in space},
-            }
-        )
+        tried.append({"trial": len(tried), "metric": metric, "value": value, "settings": searched})
         return sign * value
 
     def suggest(trial: optuna.Trial, name: str, span: tuple[float, float] | list[Any]) -> Any:
@@ -69,4 +64,5 @@ def tune(
         study.optimize(
             lambda trial: attempt({name: suggest(trial, name, span) for name, span in space.items()}), trials
         )
-    return settled.but(**min(tried, key=lambda trial: sign * trial["value"])["settings"]), tried
+    note("trials", tried)
+    return settled.replace(**min(tried, key=lambda trial: sign * trial["value"])["settings"])

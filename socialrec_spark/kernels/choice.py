@@ -6,7 +6,7 @@ whose own logarithm enters too.
 
 import numpy as np
 
-from socialrec_spark.kernels.sparse import owners
+from socialrec_spark.kernels.sparse import row_indices
 
 _FLOOR = 0.03
 _HALF_KNOWN = 10  # ratings, or trust edges
@@ -40,7 +40,7 @@ def utilities(
     indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each candidate's score, and the signal that lifts it most above the user's average candidate."""
-    per_user, rows = (user_gates @ weights).astype(np.float32), owners(indptr)
+    per_user, rows = (user_gates @ weights).astype(np.float32), row_indices(indptr)
     score, lift = np.zeros(len(rows), np.float32), np.full(len(rows), -np.inf, np.float32)
     leader = np.full(len(rows), signals.shape[1] - 1, np.int8)
     for k in range(signals.shape[1]):
@@ -58,7 +58,7 @@ def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarra
     """Maximise the likelihood of `picked`, a weight per candidate, under a Gaussian prior. No user's row is empty."""
     from scipy.optimize import minimize  # only the driver needs it
 
-    prior, rows, starts = prior_weights(signals.shape[1]), owners(indptr), indptr[:-1]
+    prior, rows, starts = prior_weights(signals.shape[1]), row_indices(indptr), indptr[:-1]
     if not len(rows):
         return prior
     terms = np.column_stack([term for k in range(signals.shape[1]) for term in _terms(indptr, signals, k)])
@@ -80,18 +80,6 @@ def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarra
 
     best = minimize(loss, np.zeros(prior.size), jac=True, method="L-BFGS-B", options={"maxiter": 50, "ftol": 1e-7})
     return prior + (whiten @ best.x).reshape(prior.shape)
-
-
-def places(indptr: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each entry's rank in its row, from 1. Earlier entries win ties."""
-    bits = scores.astype(np.float32).view(np.int32)
-    descending = np.where(bits < 0, bits & 0x7FFFFFFF, -bits).astype(np.int64)
-    rows = owners(indptr)
-    ranks = np.empty(len(scores), np.int32)
-    ranks[np.argsort((rows.astype(np.int64) << 33) + descending, kind="stable")] = (
-        np.arange(len(scores)) - indptr[rows] + 1
-    )
-    return ranks
 
 
 def ndcg(finders: np.ndarray, ranks: np.ndarray, depths: np.ndarray) -> np.ndarray:

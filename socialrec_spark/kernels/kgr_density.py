@@ -3,50 +3,38 @@
 import numpy as np
 
 from socialrec_spark.kernels.jit import helper, kernel
-from socialrec_spark.kernels.kgr_gram import Cells, missed, output_kernel
+from socialrec_spark.kernels.kgr_gram import missed, output_kernel
+from socialrec_spark.kernels.sparse import SparseRows
 
 STATISTICS = "mean", "median", "mode"
 _REACH, _POINTS_PER_SIGMA, _MOST_POINTS = 6, 4, 512  # of the grid, which extends _REACH σ past the residuals
 _LEAST_MASS = 1e-12
 
 
+@kernel
 def describe(
-    cells: Cells,
+    cells: SparseRows,
+    vectors: np.ndarray,
     exact: bool,
     residuals: np.ndarray,
     alpha: np.ndarray,
-    asked: Cells,
+    asked: SparseRows,
+    asked_vectors: np.ndarray,
     sigma: float,
-    statistic: str,
+    statistic: int,
     signed: bool,
 ) -> np.ndarray:
-    """For each asked cell: the density's mass, its `statistic` and its variance; or zeros where it has no mass.
+    """For each asked cell: the density's mass, its statistic (by its place in STATISTICS) and its variance.
+    They are zeros where it has no mass.
 
     Moments have a closed form unless the kernel is `signed`. Everything else is read from a grid.
     """
-    described = np.zeros((len(asked.slots), 3), np.float32)
-    on_grid = signed or statistic != "mean"
-    _describe(cells, exact, residuals, alpha, asked, float(sigma), STATISTICS.index(statistic), on_grid, described)
-    return described
-
-
-@kernel
-def _describe(
-    cells: Cells,
-    exact: bool,
-    residuals: np.ndarray,
-    alpha: np.ndarray,
-    asked: Cells,
-    sigma: float,
-    statistic: int,
-    on_grid: bool,
-    described: np.ndarray,
-) -> None:
+    described, on_grid = np.zeros((len(asked.values), 3), np.float32), signed or statistic > 0
     for block in range(len(cells.indptr) - 1):
         start, end = cells.indptr[block], cells.indptr[block + 1]
         if start == end or asked.indptr[block] == asked.indptr[block + 1]:
             continue
-        columns, own = cells.columns[start:end], residuals[start:end]
+        columns, own = cells.indices[start:end], residuals[start:end]
         low, high = own.min(), own.max()
         points = min(int(((high - low) / sigma + 2 * _REACH) * _POINTS_PER_SIGMA), _MOST_POINTS) if on_grid else 3
         grid = np.linspace(low - _REACH * sigma, high + _REACH * sigma, points)
@@ -54,18 +42,18 @@ def _describe(
         for k in range(points):
             for j in range(end - start):
                 terms[k, j] = alpha[start + j] * (output_kernel(grid[k], own[j], sigma) if on_grid else own[j] ** k)
-        factors = terms if exact else np.dot(terms, cells.vectors[cells.slots[start:end]])
+        factors = terms if exact else np.dot(terms, vectors[cells.values[start:end]])
         sums, near = np.empty(points, np.float32), np.empty(end - start, np.float32)
         for cell in range(asked.indptr[block], asked.indptr[block + 1]):
-            vector = asked.vectors[asked.slots[cell]]
+            vector = asked_vectors[asked.values[cell]]
             if exact:
                 for j in range(end - start):
                     near[j] = vector[columns[j]]
                 np.dot(factors, near, sums)
             else:
                 np.dot(factors, vector, sums)
-                j = np.searchsorted(columns, asked.columns[cell])
-                if j < end - start and columns[j] == asked.columns[cell]:
+                j = np.searchsorted(columns, asked.indices[cell])
+                if j < end - start and columns[j] == asked.indices[cell]:
                     sums += missed(vector) * terms[:, j]
             if on_grid:
                 _from_grid(grid, sums, sigma, statistic, described[cell])
@@ -73,6 +61,7 @@ def _describe(
                 mean = min(max(sums[1] / sums[0], low), high)  # approximate weights can be negative
                 variance = min(max(sums[2] / sums[0] - mean**2, 0.0), (high - low) ** 2 / 4)
                 described[cell, 0], described[cell, 1], described[cell, 2] = sums[0], mean, variance + 2 * sigma**2
+    return described
 
 
 @helper

@@ -1,26 +1,20 @@
-"""KGR's input kernels between columns, exact or as Nyström features, and its output kernel between residuals."""
+"""KGR's input kernels between columns, exact or as Nyström features, and its output kernel between residuals.
 
-from typing import NamedTuple
+The KGR kernels take cells as sparse rows: row b holds block b's cells, sorted by column. A cell's value is the row of
+`vectors` that describes its column: its whole row of the kernel if that is exact, and its features if not.
+"""
 
 import numpy as np
 
 from socialrec_spark.kernels.jit import helper, kernel
-from socialrec_spark.kernels.sparse import Rows
+from socialrec_spark.kernels.sparse import SparseRows
 
 _LEAST_EIGENVALUE = 1e-5  # as a share of the largest; below it lies rounding error
 
 
-class Cells(NamedTuple):
-    """Row b holds block b's cells, sorted by column. `vectors[slots[cell]]` describes the cell's column:
-    its whole row of the kernel if that is exact, and its features if not."""
-
-    indptr: np.ndarray
-    columns: np.ndarray
-    slots: np.ndarray
-    vectors: np.ndarray
-
-
-def cosines(vectors: Rows, landmarks: Rows, lengths: np.ndarray, landmark_lengths: np.ndarray) -> np.ndarray:
+def cosines(
+    vectors: SparseRows, landmarks: SparseRows, lengths: np.ndarray, landmark_lengths: np.ndarray
+) -> np.ndarray:
     """Between sparse vectors and landmarks. `vectors` points at rows of `landmarks`, one for each coordinate."""
     products = np.zeros((len(lengths), len(landmark_lengths)), np.float32)
     _multiply(vectors, landmarks, products)
@@ -30,7 +24,7 @@ def cosines(vectors: Rows, landmarks: Rows, lengths: np.ndarray, landmark_length
 
 
 @kernel
-def _multiply(left: Rows, right: Rows, products: np.ndarray) -> None:
+def _multiply(left: SparseRows, right: SparseRows, products: np.ndarray) -> None:
     for row in range(len(products)):
         sums = products[row]
         for entry in range(left.indptr[row], left.indptr[row + 1]):

@@ -5,38 +5,46 @@ from typing import NamedTuple
 import numpy as np
 
 from socialrec_spark.kernels.jit import kernel
-from socialrec_spark.kernels.kgr_gram import Cells, missed, output_kernel
+from socialrec_spark.kernels.kgr_gram import missed, output_kernel
 from socialrec_spark.kernels.simd import lanes_for, load, padded, plus, store, times, total
-from socialrec_spark.kernels.sparse import owners
+from socialrec_spark.kernels.sparse import SparseRows, row_indices
 
 _SETTLED = 1e-4  # a sweep that moves no α by more ends its block
 _BINS_PER_SIGMA = 2
 
 
-def one_pass(cells: Cells, exact: bool, residuals: np.ndarray, sigma: float, bound: float, sweeps: int) -> np.ndarray:
+def one_pass(
+    cells: SparseRows, vectors: np.ndarray, exact: bool, residuals: np.ndarray, sigma: float, bound: float, sweeps: int
+) -> np.ndarray:
     """α with each cell between 0 and `bound`, by coordinate ascent in each block alone."""
     alpha = np.zeros(len(residuals), np.float32)
     problem = residuals, float(sigma), float(bound), sweeps, alpha
     if exact:
-        _sweep_exact(cells, *problem)
+        _sweep_exact(cells, vectors, *problem)
     else:
-        _sweep_binned(cells._replace(vectors=padded(cells.vectors)), *problem, lanes_for(cells.vectors.shape[1]))
+        _sweep_binned(cells, padded(vectors), *problem, lanes_for(vectors.shape[1]))
     return alpha
 
 
 @kernel
 def _sweep_exact(
-    cells: Cells, residuals: np.ndarray, sigma: float, bound: float, sweeps: int, result: np.ndarray
+    cells: SparseRows,
+    vectors: np.ndarray,
+    residuals: np.ndarray,
+    sigma: float,
+    bound: float,
+    sweeps: int,
+    result: np.ndarray,
 ) -> None:
     for block in range(len(cells.indptr) - 1):
         start, end = cells.indptr[block], cells.indptr[block + 1]
         size, alpha = end - start, result[start:end]
         gram, margins = np.empty((size, size), np.float32), np.zeros(size, np.float32)
         for i in range(size):
-            row = cells.vectors[cells.slots[start + i]]
+            row = vectors[cells.values[start + i]]
             for j in range(i + 1):
                 alike = output_kernel(residuals[start + i], residuals[start + j], sigma)
-                gram[i, j] = gram[j, i] = row[cells.columns[start + j]] * alike
+                gram[i, j] = gram[j, i] = row[cells.indices[start + j]] * alike
         for _ in range(sweeps):
             most = 0.0
             for i in range(size):
@@ -52,7 +60,8 @@ def _sweep_exact(
 
 @kernel
 def _sweep_binned(
-    cells: Cells,
+    cells: SparseRows,
+    vectors: np.ndarray,
     residuals: np.ndarray,
     sigma: float,
     bound: float,
@@ -61,15 +70,15 @@ def _sweep_binned(
     lanes: tuple[int, ...],
 ) -> None:
     """Linear in a block's size: cells whose residuals round alike share one sum of α times features."""
-    rank, step = cells.vectors.shape[1], sigma / _BINS_PER_SIGMA
-    gaps = np.array([missed(cells.vectors[slot]) for slot in range(len(cells.vectors))])
+    rank, step = vectors.shape[1], sigma / _BINS_PER_SIGMA
+    gaps = np.array([missed(vectors[slot]) for slot in range(len(vectors))])
     for block in range(len(cells.indptr) - 1):
         start, end = cells.indptr[block], cells.indptr[block + 1]
         if start == end:
             continue
         rounded = np.rint(residuals[start:end] / step)
         order = np.argsort(rounded, kind="mergesort")
-        rounded, slots = rounded[order], cells.slots[start:end][order]
+        rounded, slots = rounded[order], cells.values[start:end][order]
         edges = np.array(
             [at for at in range(end - start + 1) if at in (0, end - start) or rounded[at] != rounded[at - 1]]
         )
@@ -78,7 +87,7 @@ def _sweep_binned(
         for i in range(bins):
             for j in range(bins):
                 alike[i, j] = output_kernel(rounded[edges[i]] * step, rounded[edges[j]] * step, sigma)
-        features, own = cells.vectors[slots], gaps[slots]
+        features, own = vectors[slots], gaps[slots]
         alpha, sums = np.zeros(end - start), np.zeros((bins, rank), np.float32)
         for _ in range(sweeps):
             most = 0.0
@@ -110,18 +119,25 @@ class Solution(NamedTuple):
 
 
 def frank_wolfe(
-    cells: Cells, exact: bool, residuals: np.ndarray, sigma: float, bound: float, iterations: int, tolerance: float
+    cells: SparseRows,
+    vectors: np.ndarray,
+    exact: bool,
+    residuals: np.ndarray,
+    sigma: float,
+    bound: float,
+    iterations: int,
+    tolerance: float,
 ) -> Solution:
     """α ≥ 0 whose sum over each column is at most `bound`. `cells` holds every block."""
-    alpha, margins, blocks = np.zeros(len(residuals)), np.zeros(len(residuals)), owners(cells.indptr)
+    alpha, margins, blocks = np.zeros(len(residuals)), np.zeros(len(residuals)), row_indices(cells.indptr)
     for done in range(iterations + 1):
-        chosen = _lowest_in_columns(cells.slots, margins, len(cells.vectors))
+        chosen = _lowest_in_columns(cells.values, margins, len(vectors))
         direction = -alpha
         direction[chosen] += bound
         gap, objective = float((1 - margins) @ direction), float(alpha @ (1 - margins / 2))
         if gap <= tolerance * (objective + gap) or done == iterations:
             break
-        change = bound * _sum_of_rows(cells, exact, residuals, float(sigma), chosen, blocks) - margins
+        change = bound * _sum_of_rows(cells, vectors, exact, residuals, float(sigma), chosen, blocks) - margins
         curvature = direction @ change
         step = min(1.0, gap / curvature) if curvature > 0 else 1.0
         alpha += step * direction
@@ -141,13 +157,19 @@ def _lowest_in_columns(slots: np.ndarray, margins: np.ndarray, columns: int) -> 
 
 @kernel
 def _sum_of_rows(
-    cells: Cells, exact: bool, residuals: np.ndarray, sigma: float, chosen: np.ndarray, blocks: np.ndarray
+    cells: SparseRows,
+    vectors: np.ndarray,
+    exact: bool,
+    residuals: np.ndarray,
+    sigma: float,
+    chosen: np.ndarray,
+    blocks: np.ndarray,
 ) -> np.ndarray:
     """The sum of the chosen cells' rows of H."""
     sums = np.zeros(len(residuals))
     for cell in chosen:
-        vector = cells.vectors[cells.slots[cell]]
+        vector = vectors[cells.values[cell]]
         for other in range(cells.indptr[blocks[cell]], cells.indptr[blocks[cell] + 1]):
-            near = vector[cells.columns[other]] if exact else np.dot(vector, cells.vectors[cells.slots[other]])
+            near = vector[cells.indices[other]] if exact else np.dot(vector, vectors[cells.values[other]])
             sums[other] += 1.0 if other == cell else near * output_kernel(residuals[cell], residuals[other], sigma)
     return sums

@@ -5,7 +5,7 @@ import numpy as np
 from socialrec_spark.kernels.jit import kernel
 from socialrec_spark.kernels.scratch import offer, seek
 from socialrec_spark.kernels.simd import lanes_for, load, padded, times, total
-from socialrec_spark.kernels.sparse import Rows, owners
+from socialrec_spark.kernels.sparse import SparseRows, row_indices
 
 _USER_TILE, _ITEM_TILE, _RUN = 256, 512, 64  # a tile of scores fits the L2 cache
 
@@ -20,7 +20,7 @@ def dots(indptr: np.ndarray, indices: np.ndarray, own: np.ndarray, other: np.nda
 
 def biased_dots(indptr: np.ndarray, indices: np.ndarray, own: np.ndarray, other: np.ndarray) -> np.ndarray:
     """The same for vectors that start with a bias."""
-    return own[owners(indptr), 0] + other[indices, 0] + dots(indptr, indices, own[:, 1:], other[:, 1:])
+    return own[row_indices(indptr), 0] + other[indices, 0] + dots(indptr, indices, own[:, 1:], other[:, 1:])
 
 
 @kernel
@@ -39,7 +39,7 @@ def _dots(
 
 
 def keep_highest(
-    scores: np.ndarray, found: np.ndarray, users: np.ndarray, ids: np.ndarray, items: np.ndarray, excluded: Rows
+    scores: np.ndarray, found: np.ndarray, users: np.ndarray, ids: np.ndarray, items: np.ndarray, excluded: SparseRows
 ) -> None:
     """Offer every item to each user's heap, except those in the user's sorted row of `excluded`. Exact."""
     user_lengths, lengths = np.linalg.norm(users, axis=1), np.linalg.norm(items, axis=1)

@@ -3,21 +3,21 @@
 import numpy as np
 
 from socialrec_spark.kernels.jit import helper
-from socialrec_spark.kernels.sparse import Rows, row_sums
+from socialrec_spark.kernels.sparse import SparseRows, row_sums
 
 
-def reach(links: Rows, lent: Rows, ids: int) -> np.ndarray:
-    """For each row of `links`, a bound on the distinct ids in the rows of `lent` that it points at."""
-    visits = row_sums(links.indptr, np.diff(lent.indptr)[links.indices]).astype(np.int64)
+def reach(links: SparseRows, neighbour_rows: SparseRows, ids: int) -> np.ndarray:
+    """For each row of `links`, a bound on the distinct ids in the rows of `neighbour_rows` that it points at."""
+    visits = row_sums(links.indptr, np.diff(neighbour_rows.indptr)[links.indices]).astype(np.int64)
     return np.minimum(visits, ids)
 
 
-def id_bound(*parts: Rows) -> int:
+def id_bound(*parts: SparseRows) -> int:
     return 1 + max(int(rows.indices.max(initial=0)) for rows in parts)
 
 
 @helper
-def span(rows: Rows, row: int) -> range:
+def span(rows: SparseRows, row: int) -> range:
     """A row's entries. Unsigned, which spares each look-up numba's check for a negative index."""
     return range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1]))
 

@@ -4,14 +4,14 @@ import numpy as np
 
 from socialrec_spark.kernels.jit import kernel
 from socialrec_spark.kernels.scratch import id_bound, offer, reach, seek, span
-from socialrec_spark.kernels.sparse import Rows, owners, row_sums
+from socialrec_spark.kernels.sparse import SparseRows, row_indices, row_sums
 
 _DIGITS = 1e9  # similarities that differ only by rounding must tie
 
 
 def deviations(indptr: np.ndarray, ratings: np.ndarray) -> np.ndarray:
     """Each rating less its row's mean, in float64."""
-    means = (row_sums(indptr, ratings) / np.maximum(np.diff(indptr), 1))[owners(indptr)]
+    means = (row_sums(indptr, ratings) / np.maximum(np.diff(indptr), 1))[row_indices(indptr)]
     centred = ratings - means
     # Ratings are float32, so one that equals the mean may miss it in the last bit.
     centred[np.abs(centred) <= np.finfo(np.float32).eps * np.abs(means)] = 0
@@ -19,7 +19,7 @@ def deviations(indptr: np.ndarray, ratings: np.ndarray) -> np.ndarray:
 
 
 def most_similar(
-    users: np.ndarray, mine: Rows, raters: Rows, limit: int, min_overlap: int, min_similarity: float
+    users: np.ndarray, mine: SparseRows, raters: SparseRows, limit: int, min_overlap: int, min_similarity: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """User, neighbour, similarity and overlap, for pairs above both thresholds.
 
@@ -38,8 +38,8 @@ def most_similar(
 @kernel
 def _search(
     users: np.ndarray,
-    mine: Rows,
-    raters: Rows,
+    mine: SparseRows,
+    raters: SparseRows,
     min_overlap: int,
     min_similarity: float,
     marks: np.ndarray,
@@ -89,7 +89,7 @@ def _search(
 
 
 @kernel
-def pair_similarity(pairs: Rows, mine: Rows, theirs: Rows) -> np.ndarray:
+def pair_similarity(pairs: SparseRows, mine: SparseRows, theirs: SparseRows) -> np.ndarray:
     """Pearson similarity of each row of `mine` with the rows of `theirs` that `pairs` names. Rows are sorted."""
     similarity = np.zeros(len(pairs.indices), np.float32)
     for row in range(len(pairs.indptr) - 1):

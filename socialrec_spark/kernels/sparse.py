@@ -7,50 +7,49 @@ import numpy as np
 from socialrec_spark.kernels.jit import kernel
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """Row r holds the entries indptr[r]:indptr[r + 1] of `indices` and `values`."""
 
     indptr: np.ndarray
     indices: np.ndarray
     values: np.ndarray
 
-    @staticmethod
-    def weighted(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray | None) -> Rows:
-        """Values default to ones."""
-        return Rows(indptr, indices, np.ones(len(indices), np.float32) if values is None else values)
+    def with_values(self, values: np.ndarray | None = None) -> SparseRows:
+        """The same entries with these values, or else with ones."""
+        return self._replace(values=np.ones(len(self.indices), np.float32) if values is None else values)
 
-    def take(self, rows: np.ndarray) -> Rows:
+    def take(self, rows: np.ndarray) -> SparseRows:
         lengths = self.indptr[rows + 1] - self.indptr[rows]
-        indptr = pointers(lengths)
+        indptr = indptr_of(lengths)
         entries = np.repeat(self.indptr[rows] - indptr[:-1], lengths)
         entries += np.arange(indptr[-1])
-        return Rows(indptr, self.indices[entries], self.values[entries])
+        return SparseRows(indptr, self.indices[entries], self.values[entries])
 
-    def keep(self, wanted: np.ndarray) -> Rows:
-        return Rows(pointers(wanted)[self.indptr], self.indices[wanted], self.values[wanted])
+    def keep(self, wanted: np.ndarray) -> SparseRows:
+        return SparseRows(indptr_of(wanted)[self.indptr], self.indices[wanted], self.values[wanted])
 
 
-def stack(parts: list[Rows]) -> Rows:
-    return Rows(
-        pointers(np.concatenate([np.diff(part.indptr) for part in parts])),
+def stack(parts: list[SparseRows]) -> SparseRows:
+    return SparseRows(
+        indptr_of(np.concatenate([np.diff(part.indptr) for part in parts])),
         np.concatenate([part.indices for part in parts]),
         np.concatenate([part.values for part in parts]),
     )
 
 
-def pointers(lengths: np.ndarray) -> np.ndarray:
+def indptr_of(lengths: np.ndarray) -> np.ndarray:
     indptr = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=indptr[1:])
     return indptr
 
 
-def owners(indptr: np.ndarray) -> np.ndarray:
+def row_indices(indptr: np.ndarray) -> np.ndarray:
     """The row of each entry."""
     return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
 
 
 def row_sums(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.bincount(owners(indptr), values, len(indptr) - 1).astype(np.float64, copy=False)
+    return np.bincount(row_indices(indptr), values, len(indptr) - 1).astype(np.float64, copy=False)
 
 
 def group(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,10 +91,26 @@ def find(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return places, np.append(ordered, -1)[places] == keys
 
 
-def lowest_per_row(rows: Rows, priority: np.ndarray, limit: int) -> Rows:
+def rank_in_row(indptr: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """Each entry's rank in its row, from 1, by rising keys. The first key decides first, and the position last."""
+    rows = row_indices(indptr)
+    order, pairs = np.arange(len(rows)), np.empty(len(rows), np.complex128)
+    for key in reversed(keys):
+        # Complex numbers sort by their real part first, several times as fast as np.lexsort does two keys.
+        pairs.real, pairs.imag = rows, key[order]
+        order = order[np.argsort(pairs, kind="stable")]
+    ranks = np.empty(len(rows), np.int32)
+    ranks[order] = np.arange(len(rows)) - indptr[rows] + 1
+    return ranks
+
+
+def lowest_per_row(rows: SparseRows, priority: np.ndarray, limit: int) -> SparseRows:
     """Cut each row to the `limit` entries of lowest priority."""
-    wanted = np.ones(len(priority), bool)
-    for row in np.flatnonzero(np.diff(rows.indptr) > limit):
-        start, end = rows.indptr[row : row + 2]
-        wanted[start + np.argsort(priority[start:end], kind="stable")[limit:]] = False
-    return rows.keep(wanted)
+    return rows.keep(rank_in_row(rows.indptr, priority) <= limit)
+
+
+def weighted_sums(indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Σ weight·vector for each row."""
+    from scipy.sparse import csr_array  # slow to import, and most workers never need it
+
+    return csr_array((weights.astype(np.float32), indices, indptr), (len(indptr) - 1, len(vectors))) @ vectors

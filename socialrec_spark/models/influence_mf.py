@@ -1,39 +1,34 @@
 """Trust-influence matrix factorisation: a user's vector is pulled towards those of the people they trust."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from socialrec_spark.blocks.matrix import Block, Matrix
-from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.blocks.table import Table
-from socialrec_spark.graph.pagerank import InfluenceSettings
-from socialrec_spark.kernels.social import weighted_sums
-from socialrec_spark.kernels.sparse import row_sums
-from socialrec_spark.models.factorisation import FactorSettings, error_on, fit_factors, fold_in, tune_factors
-from socialrec_spark.models.fitted import RecommenderModel
-from socialrec_spark.models.influence_paper import LogisticPredictor, PaperLoss
-from socialrec_spark.models.method import Recommender
-from socialrec_spark.models.parts import storable
-from socialrec_spark.models.predictor import FactorPredictor, Predictor
-from socialrec_spark.models.settings import ModelSettings
-from socialrec_spark.models.training import Training
-from socialrec_spark.neighbours.borrowing import channelled
-from socialrec_spark.neighbours.pearson import similarity_along
-from socialrec_spark.progress import note, stage, step
+from socialrec_spark.engine.blocks import Blocks, Flags
+from socialrec_spark.engine.matrix import Block, Matrix
+from socialrec_spark.engine.memo import memoised
+from socialrec_spark.engine.solvers.als import Prior
+from socialrec_spark.engine.solvers.factors import Factors
+from socialrec_spark.engine.solvers.logistic import LogisticFactors, PaperLoss
+from socialrec_spark.engine.solvers.stopping import early_stopped, run_for
+from socialrec_spark.engine.vector_table import VectorTable
+from socialrec_spark.features.factorisation import FactorSettings, fit_factors, fold_in, tune_factors, validation_error
+from socialrec_spark.features.graph.pagerank import InfluenceSettings
+from socialrec_spark.features.neighbours.pearson import similarity_along
+from socialrec_spark.features.neighbours.rows import stack_channels
+from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.kernels.sparse import row_sums, weighted_sums
+from socialrec_spark.models.rating import FactorModel, RatingRecommender, RatingSettings
+from socialrec_spark.progress import note, stage
 from socialrec_spark.settings import SearchSpace
-from socialrec_spark.solvers.als import Prior
-from socialrec_spark.solvers.factors import Factors, rmse
-from socialrec_spark.solvers.stopping import converge, run_for
 
-_PULLS = 0.5, 1.0  # never 0, or a user without ratings would get nothing from their trustees
-_DOUBT = 1.0  # in links of full similarity: a user with few links is pulled only part of the way
+_SOCIAL_WEIGHTS = 0.5, 1.0  # never 0, or a user without ratings would get nothing from their trustees
+_SHRINKAGE = 1.0  # in links of full similarity: a user with few links is pulled only part of the way
 
 
-class InfluenceMFSettings(FactorSettings, ModelSettings):
+class InfluenceMFSettings(FactorSettings, RatingSettings):
     form: Literal["biased", "paper"] = "biased"
     """`biased` solves biases and factors by ALS, centred on a user's links. `paper` descends the paper's loss."""
     socialWeight: float | None = Field(None, ge=0)
@@ -61,52 +56,65 @@ class InfluenceMFSettings(FactorSettings, ModelSettings):
         return self
 
 
-@storable
-@dataclass(frozen=True)
-class SocialPredictor(FactorPredictor):
-    def fold_in(self, training: Training, settings: InfluenceMFSettings, changed: Blocks[np.ndarray]) -> Predictor:
-        return SocialPredictor(
-            fold_in(settings.als(training), training.ratings, self.factors, changed, _prior(training, settings))
-        )
+class InfluenceMFModel(FactorModel[InfluenceMFSettings, Factors | LogisticFactors]):
+    """A fitted `InfluenceMF`. It has the methods of `RatingModel` and `RecommenderModel`."""
 
-
-class InfluenceMFModel(RecommenderModel):
     settings_type = InfluenceMFSettings
 
+    def _refit_users(self, training: TrainingSet, changed: Flags) -> Factors | LogisticFactors:
+        settings, factors = self.settings, self.parameters_in(training)
+        if isinstance(factors, LogisticFactors):
+            return super()._refit_users(training, changed)
+        return fold_in(settings.als(training), training.ratings, factors, changed, _prior(training, settings))
 
-class InfluenceMF(Recommender):
-    """`InfluenceMF(rank=10).setTrust(trust).fit(ratings)`. docs/methods.md gives the mathematics."""
+
+class InfluenceMF(RatingRecommender[InfluenceMFSettings, InfluenceMFModel]):
+    """Matrix factorisation in which each user's factors are pulled towards those of the people whom they trust.
+
+    It follows the trust-influence method in the Global Journal of Computer Science and Technology 16(1), 2016.
+    With `feedback="implicit"` it fits a `SocialRankerModel`.
+
+    Args:
+        **params: Any setting of the job `influence-mf` that concerns the model, and the column names.
+
+    Examples:
+        >>> InfluenceMF(rank=10).setTrust(trust).fit(ratings).transform(pairs)
+    """
 
     name, settings_type, model_type = "influence_mf", InfluenceMFSettings, InfluenceMFModel
+    summary = "Train trust-influence MF, score it, and write predictions and lists."
+    start_keys = "feedback", "form", "rank"
 
     @classmethod
-    def choose(cls, training: Training, settings: InfluenceMFSettings) -> InfluenceMFSettings:
+    def choose_settings(cls, training: TrainingSet, settings: InfluenceMFSettings) -> InfluenceMFSettings:
         if settings.form == "paper":
             return _choose_steps(
-                training, settings.but(socialWeight=0.01) if settings.socialWeight is None else settings
+                training, settings.replace(socialWeight=0.01) if settings.socialWeight is None else settings
             )
-        (chosen, trial), validation = tune_factors(training, settings), settings.validation(training)
+        (tuned, plain), validation = tune_factors(training, settings), training.validation(settings)
+        chosen, errors = settings.replace(**tuned), {}
         if chosen.socialWeight is not None:
             return chosen
-        if trial is None or validation is None:
-            return chosen.but(socialWeight=max(_PULLS))
-
-        def error(pull: float) -> float:
-            found = error_on(validation)(_pulled(validation.rest, chosen.but(socialWeight=pull), trial.model))
-            step("social weight %g: validation RMSE %.4f", pull, found)
-            return round(found / trial.model.scale.unit, 6)
-
+        if plain is None or validation is None:
+            return chosen.replace(socialWeight=max(_SOCIAL_WEIGHTS))
         with stage("Tuning"):
-            return chosen.but(socialWeight=min(_PULLS, key=error))
+            for weight in _SOCIAL_WEIGHTS:
+                factors = _with_social_prior(validation.rest, chosen.replace(socialWeight=weight), plain)
+                errors[weight] = validation_error(validation, factors, f"social weight {weight:g}")
+        return chosen.replace(socialWeight=min(errors, key=errors.__getitem__))
 
     @classmethod
-    def train(cls, training: Training, settings: InfluenceMFSettings, start: Any = None) -> Predictor:
-        if settings.form == "paper":
-            with stage("Factorisation"):
-                return run_for(settings.maxIter, _descent(training, settings, start))
-        plain = fit_factors(training, settings, start.factors if start else None)
+    def train(
+        cls, training: TrainingSet, settings: InfluenceMFSettings, start: InfluenceMFModel | None = None
+    ) -> InfluenceMFModel:
+        factors: Any = start.parameters_in(training) if start else None
+        factors = factors if settings.form == "paper" else fit_factors(training, settings, factors)
         with stage("Factorisation"):
-            return SocialPredictor(_pulled(training, settings, plain))
+            if settings.form == "paper":
+                factors = run_for(settings.maxIter, _descent(training, settings, factors))
+            else:
+                factors = _with_social_prior(training, settings, factors)
+        return InfluenceMFModel.create(training, settings, factors, start)
 
     @classmethod
     def search_space(cls, settings: InfluenceMFSettings) -> SearchSpace:
@@ -116,70 +124,65 @@ class InfluenceMF(Recommender):
 
     @classmethod
     def without_trust(cls, settings: InfluenceMFSettings) -> InfluenceMFSettings:
-        return settings.but(socialWeight=0.0)
+        return settings.replace(socialWeight=0.0)
 
 
-def trust_links(training: Training, settings: InfluenceMFSettings) -> tuple[Matrix, Matrix]:
+@memoised
+def _trust_links(training: TrainingSet, settings: InfluenceSettings, exponent: float) -> tuple[Matrix, Matrix]:
     """The edges by truster and by trustee, holding `similarity` (S, from 0 to 1) and `share` (Q)."""
 
-    def compute() -> tuple[Matrix, Matrix]:
-        shares = training.trust.shares(settings, settings.influenceExponent)
-        with stage("Similarity along trust"):
-            pearson = similarity_along(training.trust.trustees, training.by_user)
-            links = shares.map(
-                lambda block, found: block.holding(share=block["weight"], similarity=(found + 1) / 2), pearson
-            )
-            stored = links.store(sweep=True)
-            return stored, stored.transpose().store(now=False)
+    def label(block: Block, pearson: np.ndarray) -> Block:
+        return block.with_values(share=block["weight"], similarity=(pearson + 1) / 2)
 
-    return training.once(("trust links", settings.influenceExponent, InfluenceSettings.within(settings)), compute)
+    shares = training.trust.shares(settings, exponent)
+    with stage("Similarity along trust"):
+        links = shares.map(label, similarity_along(training.trust.trustees, training.by_user)).store(sweep=True)
+    return links, links.transpose().store(now=False)
 
 
-def _prior(training: Training, settings: InfluenceMFSettings) -> Prior | None:
+def _prior(training: TrainingSet, settings: InfluenceMFSettings) -> Prior | None:
     pull, of_trusters = settings.socialWeight, settings.trusterWeight
     if not pull:
         return None
-    out, into = trust_links(training, settings)
+    out, into = _trust_links(training, settings, settings.influenceExponent)
     # n·Q averages 1 over a user's trustees, so each link counts about as much as its similarity.
     trustees = out.map(
-        lambda block: block.holding(weight=block["similarity"] * block["share"] * block.of_rows(block.counts))
+        lambda block: block.with_values(weight=block["similarity"] * block["share"] * block.expand_rows(block.counts))
     )
-    links = channelled(
-        [trustees, into.map(lambda block: block.holding(weight=of_trusters * block["similarity"]))]
+    links = stack_channels(
+        [trustees, into.map(lambda block: block.with_values(weight=of_trusters * block["similarity"]))]
     ).store(now=False)
 
-    def centres(users: Table, common: np.ndarray) -> Blocks[np.ndarray]:
+    def centres(users: VectorTable, common: np.ndarray) -> Blocks[np.ndarray]:
         def mean(block: Block, linked: np.ndarray) -> np.ndarray:
             sums = weighted_sums(block.indptr, block.indices, block["weight"], linked - common)
-            return common + pull * sums / (row_sums(block.indptr, block["weight"]) + _DOUBT)[:, None]
+            return common + pull * sums / (row_sums(block.indptr, block["weight"]) + _SHRINKAGE)[:, None]
 
         return links.blocks.map(mean, users.at(links))
 
     return centres
 
 
-def _pulled(training: Training, settings: InfluenceMFSettings, plain: Factors) -> Factors:
+def _with_social_prior(training: TrainingSet, settings: InfluenceMFSettings, plain: Factors) -> Factors:
     return run_for(
         settings.socialIter, settings.als(training).iterate(training.ratings, plain, _prior(training, settings))
     )
 
 
 def _descent(
-    training: Training, settings: InfluenceMFSettings, start: LogisticPredictor | None = None
-) -> Iterator[LogisticPredictor]:
+    training: TrainingSet, settings: InfluenceMFSettings, start: LogisticFactors | None = None
+) -> Iterator[LogisticFactors]:
     loss = PaperLoss(training.scale, settings.userPenalty, settings.itemPenalty, settings.socialWeight or 0)
-    links = trust_links(training, settings) if settings.socialWeight else None
+    links = _trust_links(training, settings, settings.influenceExponent) if settings.socialWeight else None
     return loss.descend(training.ratings, links, settings.rank, settings.step, settings.seed, start)
 
 
-def _choose_steps(training: Training, settings: InfluenceMFSettings) -> InfluenceMFSettings:
-    validation = settings.validation(training)
-    if validation is None:
+def _choose_steps(training: TrainingSet, settings: InfluenceMFSettings) -> InfluenceMFSettings:
+    if (validation := training.validation(settings)) is None:
         return settings
     with stage("Tuning"):
-        models, held_out = _descent(validation.rest, settings), validation.held_out
-        curve = converge(
-            models, lambda model: rmse(held_out, model.ratings(held_out)), settings.maxIter, settings.tol
+        curve = early_stopped(
+            _descent(validation.rest, settings), validation.held_out, settings.maxIter, settings.tol
         ).curve
     note("learning_curve", curve)
-    return settings.but(maxIter=len(curve))
+    return settings.replace(maxIter=len(curve))

@@ -1,37 +1,36 @@
 """Trust-WMF: factorise real ratings together with weighted pseudo-ratings from trustees and neighbours."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
-import numpy as np
 from pydantic import Field
 from pyspark.sql import DataFrame
 
-from socialrec_spark.blocks.demand import Flags
-from socialrec_spark.blocks.matrix import Block, Matrix
-from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.graph.pagerank import InfluenceSettings
-from socialrec_spark.models.factorisation import FactorSettings, error_on, estimated, fit_factors, fold_in, tune_factors
-from socialrec_spark.models.fitted import RecommenderModel
-from socialrec_spark.models.method import Recommender
-from socialrec_spark.models.parts import storable
-from socialrec_spark.models.predictor import FactorPredictor
-from socialrec_spark.models.settings import ModelSettings
-from socialrec_spark.models.training import Training, Validation
-from socialrec_spark.neighbours import pseudo
-from socialrec_spark.neighbours.pearson import neighbours_frame
-from socialrec_spark.progress import note, stage, step
+from socialrec_spark.engine.blocks import Flags
+from socialrec_spark.engine.solvers.als import Als
+from socialrec_spark.engine.solvers.factors import Factors, Penalties, Ratings
+from socialrec_spark.engine.solvers.sgd import Sgd
+from socialrec_spark.engine.solvers.stopping import early_stopped, run_for
+from socialrec_spark.features.factorisation import (
+    FactorSettings,
+    estimated,
+    fit_factors,
+    fold_in,
+    tune_factors,
+    validation_error,
+)
+from socialrec_spark.features.neighbours.pearson import neighbours_frame
+from socialrec_spark.features.neighbours.pseudo import PseudoSettings, find_pseudo_ratings, pseudo_frame, with_pseudo
+from socialrec_spark.features.training_set import TrainingSet, Validation
+from socialrec_spark.models.rating import FactorModel, RatingRecommender, RatingSettings
+from socialrec_spark.progress import note, stage
 from socialrec_spark.settings import SearchSpace
-from socialrec_spark.solvers.als import Als
-from socialrec_spark.solvers.factors import Factors, Penalties, Ratings
-from socialrec_spark.solvers.sgd import Sgd
-from socialrec_spark.solvers.stopping import converge, run_for
 
 _STRENGTHS = 0.0, 0.5, 1.0, 2.0
 
 
-class TrustWMFSettings(pseudo.PseudoSettings, FactorSettings, ModelSettings):
+class TrustWMFSettings(PseudoSettings, FactorSettings, RatingSettings):
     solver: Literal["als", "sgd"] = "als"
     """Alternating least squares, or block-stratified stochastic gradient descent."""
     pseudoStrength: float | None = Field(None, ge=0)
@@ -49,16 +48,16 @@ class TrustWMFSettings(pseudo.PseudoSettings, FactorSettings, ModelSettings):
     pseudoStep: float = Field(0.01, gt=0)
     """SGD's step on a pseudo-rating."""
 
-    def borrowed_per_user(self) -> int | None:
+    def added_ratings_per_user(self) -> int | None:
         return self.maxPseudoRatings or None
 
     def penalties(self) -> Penalties:
         return replace(super().penalties(), per_pseudo=(self.pseudoBiasPenalty, self.pseudoFactorPenalty))
 
-    def pseudo_als(self, training: Training) -> Als:
+    def pseudo_als(self, training: TrainingSet) -> Als:
         return replace(self.als(training), pseudo_strength=self.strength)
 
-    def sgd(self, training: Training) -> Sgd:
+    def sgd(self, training: TrainingSet) -> Sgd:
         steps = self.realStep, self.pseudoStep
         return Sgd(self.scale(training), self.penalties(), self.rank, *steps, self.seed, self.strength)
 
@@ -67,108 +66,97 @@ class TrustWMFSettings(pseudo.PseudoSettings, FactorSettings, ModelSettings):
         return 1.0 if self.pseudoStrength is None else self.pseudoStrength
 
 
-@storable
-@dataclass(frozen=True)
-class TrustWMFPredictor(FactorPredictor):
-    def fold_in(self, training: Training, settings: TrustWMFSettings, changed: Blocks[np.ndarray]) -> FactorPredictor:
-        ratings = _all_ratings(training, settings, only=changed)
-        return TrustWMFPredictor(fold_in(settings.pseudo_als(training), ratings, self.factors, changed))
+class TrustWMFModel(FactorModel[TrustWMFSettings, Factors]):
+    """A fitted `TrustWMF`. It has the methods of `RatingModel` and `RecommenderModel`."""
 
-
-class TrustWMFModel(RecommenderModel):
     settings_type = TrustWMFSettings
 
+    def tables(self) -> dict[str, Callable[[], DataFrame]]:
+        training, settings = self.training, self.settings
+        tables = {"neighbours": lambda: neighbours_frame(training, settings)}
+        if settings.trustWeight or settings.neighbourWeight:
+            tables["pseudo_ratings"] = lambda: pseudo_frame(training, settings)
+        return tables
 
-class TrustWMF(Recommender):
-    """`TrustWMF(rank=10).setTrust(trust).fit(ratings)`. docs/methods.md gives the mathematics."""
+    def _refit_users(self, training: TrainingSet, changed: Flags) -> Factors:
+        ratings = _all_ratings(training, self.settings, only=changed)
+        return fold_in(self.settings.pseudo_als(training), ratings, self.parameters_in(training), changed)
+
+
+class TrustWMF(RatingRecommender[TrustWMFSettings, TrustWMFModel]):
+    """Weighted matrix factorisation of real ratings, together with pseudo-ratings from trustees and neighbours.
+
+    It follows *Weighted Matrix Factorization Recommendation Model Incorporating Social Trust*.
+    With `feedback="implicit"` it fits a `SocialRankerModel`.
+
+    Args:
+        **params: Any setting of the job `trust-wmf` that concerns the model, and the column names.
+
+    Examples:
+        >>> TrustWMF(rank=10).setTrust(trust).fit(ratings).transform(pairs)
+    """
 
     name, settings_type, model_type = "trust_wmf", TrustWMFSettings, TrustWMFModel
+    summary = "Train Trust-WMF, score it, and write predictions and recommendations."
+    start_keys = "feedback", "rank"
 
     @classmethod
-    def choose(cls, training: Training, settings: TrustWMFSettings) -> TrustWMFSettings:
-        validation = settings.validation(training)
-        if validation is None:
-            return estimated(training, settings).but(pseudoStrength=settings.strength)
+    def choose_settings(cls, training: TrainingSet, settings: TrustWMFSettings) -> TrustWMFSettings:
+        if (validation := training.validation(settings)) is None:
+            return estimated(training, settings).replace(pseudoStrength=settings.strength)
+        chosen = settings
+        # Both solvers minimise one loss, so the quicker one chooses the penalties and weights for either.
+        if settings.solver == "als" or None in (settings.factorPenalty, settings.pseudoStrength):
+            tuned, plain = tune_factors(training, settings)
+            chosen = settings.replace(**tuned)
+            if plain and chosen.pseudoStrength is None:
+                chosen = chosen.replace(pseudoStrength=_best_strength(validation, chosen, plain))
         if settings.solver == "als":
-            return _choose_by_als(training, validation, settings)
-        # Both solvers minimise one loss, so the quicker one can choose its penalties and weights.
-        is_open = settings.factorPenalty is None or settings.pseudoStrength is None
-        chosen = _choose_by_als(training, validation, settings) if is_open else estimated(training, settings)
+            return chosen
+        chosen = estimated(training, chosen)
         with stage("Tuning"):
             epochs = chosen.sgd(validation.rest).iterate(_all_ratings(validation.rest, chosen))
-            curve = converge(epochs, error_on(validation), settings.maxIter, settings.tol).curve
+            curve = early_stopped(epochs, validation.held_out, settings.maxIter, settings.tol).curve
         note("learning_curve", curve)
-        return chosen.but(maxIter=len(curve))
+        return chosen.replace(maxIter=len(curve))
 
     @classmethod
     def train(
-        cls, training: Training, settings: TrustWMFSettings, start: FactorPredictor | None = None
-    ) -> FactorPredictor:
-        ratings, first = _all_ratings(training, settings), start.factors if start else None
+        cls, training: TrainingSet, settings: TrustWMFSettings, start: TrustWMFModel | None = None
+    ) -> TrustWMFModel:
+        ratings, first = _all_ratings(training, settings), start.parameters_in(training) if start else None
         if settings.solver == "sgd":
-            with stage("Factorisation"):
-                return TrustWMFPredictor(run_for(settings.maxIter, settings.sgd(training).iterate(ratings, first)))
-        factors = fit_factors(training, settings, first)
+            iterations, models = settings.maxIter, settings.sgd(training).iterate(ratings, first)
+        else:
+            plain = fit_factors(training, settings, first)
+            iterations, models = settings.pseudoIter, settings.pseudo_als(training).iterate(ratings, plain)
         with stage("Factorisation"):
-            return TrustWMFPredictor(
-                run_for(settings.pseudoIter, settings.pseudo_als(training).iterate(ratings, factors))
-            )
+            factors = run_for(iterations, models)
+        return TrustWMFModel.create(training, settings, factors, start)
 
     @classmethod
     def without_trust(cls, settings: TrustWMFSettings) -> TrustWMFSettings:
-        return settings.but(trustWeight=0.0)
+        return settings.replace(trustWeight=0.0)
 
     @classmethod
     def search_space(cls, settings: TrustWMFSettings) -> SearchSpace:
         steps: SearchSpace = {"realStep": (0.002, 0.03)} if settings.solver == "sgd" else {}
         return settings.search_space() | steps | {"pseudoStrength": (0.1, 5)}
 
-    @classmethod
-    def tables(cls, training: Training, settings: TrustWMFSettings) -> dict[str, Callable[[], DataFrame]]:
-        tables = {"neighbours": lambda: neighbours_frame(training.space, training.neighbours(settings))}
-        if settings.trustWeight or settings.neighbourWeight:
-            tables["pseudo_ratings"] = lambda: pseudo_frame(training, settings)
-        return tables
 
-
-def pseudo_frame(training: Training, settings: TrustWMFSettings) -> DataFrame:
-    return training.space.decode(pseudo_ratings(training, settings).blocks.map(Block.entries), pseudo.SCHEMA)
-
-
-def pseudo_ratings(training: Training, settings: TrustWMFSettings, only: Flags | None = None) -> Matrix:
-    """For everyone, or `only` for the flagged users."""
-
-    def compute() -> Matrix:
-        trustees = training.trust.shares(settings, settings.influenceExponent) if settings.trustWeight else None
-        trustees = trustees and trustees.rows_of(only)
-        neighbours = training.neighbours(settings, only) if settings.neighbourWeight else None
-        with stage("Pseudo-ratings"):
-            return pseudo.pseudo_ratings(training.by_user, trustees, neighbours, settings).store(sweep=True)
-
-    name = "pseudo-ratings", bool(settings.trustWeight)  # a model and its twin each keep theirs
-    key = name, pseudo.PseudoSettings.within(settings), InfluenceSettings.within(settings), only
-    return training.once(key, compute)
-
-
-def _all_ratings(training: Training, settings: TrustWMFSettings, only: Flags | None = None) -> Ratings:
+def _all_ratings(training: TrainingSet, settings: TrustWMFSettings, only: Flags | None = None) -> Ratings:
     if not (settings.strength and (settings.trustWeight or settings.neighbourWeight)):
         return training.ratings
-    merged = pseudo.with_pseudo(training.by_user, pseudo_ratings(training, settings, only)).store(now=False)
+    merged = with_pseudo(training.by_user, find_pseudo_ratings(training, settings, only)).store(now=False)
     return Ratings(merged, None if settings.pseudoTrainsItems else training.ratings)
 
 
-def _choose_by_als(training: Training, validation: Validation, settings: TrustWMFSettings) -> TrustWMFSettings:
-    chosen, trial = tune_factors(training, settings)
-    if settings.pseudoStrength is not None or trial is None:
-        return chosen
-    rest, plain = validation.rest, trial.model
-    ratings = _all_ratings(rest, chosen)
-
-    def error(strength: float) -> float:
-        users = chosen.but(pseudoStrength=strength).pseudo_als(rest).solve_users(ratings, plain.users, plain.items)
-        found = error_on(validation)(Factors(plain.scale, users, plain.items))
-        step("pseudo-ratings at strength %g: validation RMSE %.4f", strength, found)
-        return round(found / plain.scale.unit, 6)
-
+def _best_strength(validation: Validation, settings: TrustWMFSettings, plain: Factors) -> float:
+    """Judged by one half-step of the users from `plain`, the model of the real ratings outside the slice."""
+    ratings, errors = _all_ratings(validation.rest, settings), {}
     with stage("Tuning"):
-        return chosen.but(pseudoStrength=min(_STRENGTHS, key=error))
+        for strength in _STRENGTHS:
+            als = settings.replace(pseudoStrength=strength).pseudo_als(validation.rest)
+            factors = replace(plain, users=als.solve_users(ratings, plain.users, plain.items))
+            errors[strength] = validation_error(validation, factors, f"pseudo-ratings at strength {strength:g}")
+    return min(errors, key=errors.__getitem__)

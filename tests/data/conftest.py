@@ -1,6 +1,7 @@
 import pytest
 
-from socialrec_spark.data.inputs import InputSettings, Sources, load_inputs
+from socialrec_spark.data.inputs import load_inputs
+from socialrec_spark.data.sources import InputSettings, Sources
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from socialrec_spark.data.ids import cast_id
-from socialrec_spark.data.inputs import InputSettings, from_frames
+from socialrec_spark.data.inputs import from_frames
+from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
 
 

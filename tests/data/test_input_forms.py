@@ -19,9 +19,9 @@ import scipy.io
 import scipy.sparse
 
 from socialrec_spark.data import convert
-from socialrec_spark.data.inputs import InputSettings
+from socialrec_spark.data.sources import InputSettings
 from socialrec_spark.errors import InputError
-from socialrec_spark.run.fingerprints import Listing
+from socialrec_spark.pipeline.fingerprints import Listing
 
 FILES = Path(__file__).parent / "inputs"
 REVIEW = 'Good, but "slow"; I said so | twice.\n' * 40 + "The end"

@@ -11,9 +11,9 @@ import pytest
 from support import ROOT, options
 
 from socialrec_spark import InputError, TrustWMF, TrustWMFModel
+from socialrec_spark.cli.main import main
 from socialrec_spark.data.inputs import from_frames
-from socialrec_spark.models.preparing import cleaned
-from socialrec_spark.run.cli import main
+from socialrec_spark.models.base.columns import cleaned
 
 FILES = Path(__file__).parent / "inputs" / "misread"
 BASE = pd.read_csv(FILES / "base-ratings.csv", dtype={"user": str, "item": str})
@@ -247,3 +247,9 @@ def test_a_table_in_a_hive_metastore(tmp_path):
     job = [ROOT / "jobs/trust_wmf.py", "--ratings=shop.r", "--check", "--set", "ratingsFilter=day = 1"]
     found = json.loads(subprocess.check_output([*python, *job], cwd=tmp_path))
     assert (found["ratings"]["rows"], found["ratings"]["users"]) == (2, 2)
+
+
+@pytest.mark.parametrize("later", ["9 Jun 2024", "9 June 2024"])
+def test_a_first_date_in_may_does_not_decide_how_months_are_spelt(load, later):
+    inputs = load(ratings=f"user,item,rating,time\nann,tea,1,2 May 2024\nann,tea,5,{later}\nbo,tea,2,3 May 2024\n")
+    assert {row.user: row.rating for row in inputs.ratings.collect()} == {"ann": 5, "bo": 2}

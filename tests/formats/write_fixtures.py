@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from pyspark.sql import functions as F
 
-from socialrec_spark import KGR, Blend, InfluenceMF, Sample, TrustWMF, WeightedALS, new_run, start_session
+from socialrec_spark import KGR, Blend, InfluenceMF, Sample, SocialRanker, TrustWMF, WeightedALS, new_run, start_session
 
 QUICK = {"pagerankRounds": 10, "listRank": 8, "blocks": 2, "maxIter": 5}
 TOP = 5
@@ -40,7 +40,8 @@ def write_inputs(spark):
 def write_models(train, test, trust, groups):
     estimators = {
         "trust_wmf": TrustWMF(rank=3, **QUICK).setTrust(trust),
-        "trust_wmf_implicit": TrustWMF(feedback="implicit", **QUICK).setTrust(trust),
+        "social_ranker": SocialRanker(listRank=8, blocks=2).setTrust(trust),
+        "folded_in": TrustWMF(rank=3, **QUICK).setTrust(trust),
         "influence_mf": InfluenceMF(rank=3, **QUICK).setTrust(trust),
         "influence_mf_paper": InfluenceMF(rank=3, form="paper", **QUICK).setTrust(trust),
         "kgr": KGR(**QUICK).setTrust(trust),
@@ -50,9 +51,10 @@ def write_models(train, test, trust, groups):
     }
     estimators["trust_wmf"].save("estimator")
     for name, estimator in estimators.items():
-        model, answers = estimator.fit(train), {}
-        if name != "trust_wmf_implicit":
-            answers["predictions"] = model.transform(test)
+        model = estimator.fit(train)
+        if name == "folded_in":
+            model = model.foldIn(test.where("user IN ('u1', 'u5')"))
+        answers = {"predictions": model.transform(test)}
         if name == "weighted_als":
             answers["lists"] = model.recommendForAllUsers(TOP).select("user", F.inline("recommendations"))
         else:

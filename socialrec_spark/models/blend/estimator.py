@@ -6,15 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix, concatenate
-from socialrec_spark.blocks.spread import Blocks
+from socialrec_spark.engine.blocks import Blocks, Flags
+from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
+from socialrec_spark.engine.memo import memoised
+from socialrec_spark.engine.solvers.factors import Factors
 from socialrec_spark.errors import InputError
-from socialrec_spark.kernels.hashing import uniform
-from socialrec_spark.models.blend.features import TRUST, BaseModels, features
-from socialrec_spark.models.blend.levels import Levels
-from socialrec_spark.models.blend.settings import BlendSettings
-from socialrec_spark.models.blend.trees import Trees
-from socialrec_spark.models.factorisation import (
+from socialrec_spark.features.factorisation import (
     FactorSettings,
     estimated,
     fit_biases,
@@ -22,79 +19,90 @@ from socialrec_spark.models.factorisation import (
     fold_in,
     tune_factors,
 )
-from socialrec_spark.models.fitted import RecommenderModel
-from socialrec_spark.models.method import Recommender
-from socialrec_spark.models.parts import storable
-from socialrec_spark.models.predictor import Predictor
-from socialrec_spark.models.training import Training
+from socialrec_spark.features.graph.trust_graph import influence_table
+from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.kernels.hashing import uniform
+from socialrec_spark.models.blend.features import TRUST, BaseModels, features
+from socialrec_spark.models.blend.levels import Levels
+from socialrec_spark.models.blend.settings import BlendSettings, FeatureSettings
+from socialrec_spark.models.blend.trees import Trees
+from socialrec_spark.models.persistence.serialiser import storable
+from socialrec_spark.models.rating import RatingModel, RatingRecommender
 from socialrec_spark.progress import stage
 from socialrec_spark.settings import SearchSpace
-from socialrec_spark.solvers.factors import Factors
 
 _LEVEL_SAMPLE = 200_000
 _FOLD_STREAM = 0xF01D
 _LEAST_RATINGS = 20
-_TREE_SETTINGS = {"statistic", "maxTrees", "learningRate", "leaves", "blendTrust"}
 
 
-@storable
+@storable("BlendPredictor")
 @dataclass(frozen=True)
-class BlendPredictor(Predictor):
-    extras = "low", "high"
-
+class Ensemble:
     base: BaseModels
     trees: Trees
 
-    def predict(self, training: Training, settings: BlendSettings, pairs: Matrix) -> Blocks[Columns]:
-        """With `low` and `high`, the ends of an 80% interval."""
-        scale, statistic = self.base.biases.scale, settings.statistic
+
+class BlendModel(RatingModel[BlendSettings, Ensemble]):
+    """A fitted `Blend`. It has the methods of `RatingModel` and `RecommenderModel`.
+
+    `transform` also adds `prediction_low` and `prediction_high`, the ends of an 80% interval.
+    """
+
+    settings_type, results = BlendSettings, ("prediction", "low", "high")
+
+    def predict(self, pairs: Matrix) -> Blocks[Columns]:
+        settings, base, trees = self.settings, self.parameters.base, self.parameters.trees
+        scale, statistic = base.biases.scale, settings.statistic
 
         def score(found: Columns, trees: Trees) -> Columns:
-            return trees.predict(found, scale, statistic) | {
-                "informed": found.get(f"{TRUST}two_hop_links", 0 * found["baseline"]) > 0
-            }
+            links = found.get(f"{TRUST}two_hop_links", 0 * found["baseline"])
+            return trees.predict(found, scale, statistic) | {"informed": links > 0}
 
-        return features(training, settings, self.base, self.trees.levels, pairs).map(
-            score, pairs.layout.share(self.trees)
+        found = features(self.training, settings, base, trees.levels, pairs, settings.blendTrust)
+        return found.map(score, pairs.partitioning.share(trees))
+
+    def rating_filter(self) -> Factors:
+        return self.parameters.base.tuned
+
+    def _refit_users(self, training: TrainingSet, changed: Flags) -> Ensemble:
+        old, settings = (
+            self.parameters_in(training),
+            (estimated(training, FactorSettings(rank=0)), *_penalised(self.settings)),
         )
-
-    def screen(self, training: Training) -> Factors:
-        return self.base.tight
-
-    def fold_in(self, training: Training, settings: BlendSettings, changed: Blocks[np.ndarray]) -> Predictor:
-        models = zip(
-            (estimated(training, FactorSettings(rank=0)), *_penalised(settings)), vars(self.base).values(), strict=True
-        )
+        models = zip(settings, vars(old.base).values(), strict=True)
         return replace(
-            self,
+            old,
             base=BaseModels(*(fold_in(own.als(training), training.ratings, model, changed) for own, model in models)),
         )
 
 
-class BlendModel(RecommenderModel):
-    settings_type = BlendSettings
+class Blend(RatingRecommender[BlendSettings, BlendModel]):
+    """The most accurate rating predictor: boosted trees over out-of-fold signals of the other methods.
 
+    It cannot start warm. With `feedback="implicit"` it fits a `SocialRankerModel`.
 
-class Blend(Recommender):
-    """`Blend(statistic="median").setTrust(trust).fit(ratings)`. `transform` also adds an 80% interval."""
+    Args:
+        **params: Any setting of the job `blend` that concerns the model, and the column names.
+
+    Examples:
+        >>> Blend(statistic="median").setTrust(trust).fit(ratings).transform(pairs)
+    """
 
     name, settings_type, model_type = "blend", BlendSettings, BlendModel
-    starts_warm = False  # its features must be out of fold
+    summary = "Train the most accurate rating predictor: boosted trees over the others' signals."
 
     @classmethod
-    def choose(cls, training: Training, settings: BlendSettings) -> BlendSettings:
-        return tune_factors(training, settings)[0]
+    def choose_settings(cls, training: TrainingSet, settings: BlendSettings) -> BlendSettings:
+        return settings.replace(**tune_factors(training, settings)[0])
 
     @classmethod
-    def train(cls, training: Training, settings: BlendSettings, start: BlendPredictor | None = None) -> BlendPredictor:
+    def train(cls, training: TrainingSet, settings: BlendSettings, start: BlendModel | None = None) -> BlendModel:
         if training.count < _LEAST_RATINGS:
             raise InputError(f"The blend needs at least {_LEAST_RATINGS} training ratings, and has {training.count}.")
         if settings.blendTrust:
-            training.trust.influence(settings)
-        # The twin without trust, and trials that change only the trees, learn from the same rows.
-        shared = settings.but(blendTrust=training.network is not None)
-        key = shared.model_dump_json(exclude=_TREE_SETTINGS)
-        levels, rows = training.once(("out of fold", key), lambda: out_of_fold(training, shared))
+            influence_table(training.trust, settings)
+        levels, rows = out_of_fold(training, settings)
         found = {
             name: values
             for name, values in rows.items()
@@ -102,36 +110,34 @@ class Blend(Recommender):
         }
         base = _base_models(training, settings)
         with stage("Boosted trees"):
-            threads = min(training.space.layout.spark.sparkContext.defaultParallelism, os.cpu_count() or 1)
-            return BlendPredictor(base, Trees.fit(found, rows["rating"], levels, base.biases.scale, settings, threads))
+            threads = min(training.vocabulary.partitioning.spark.sparkContext.defaultParallelism, os.cpu_count() or 1)
+            trees = Trees.fit(found, rows["rating"], levels, base.biases.scale, settings, threads)
+        return BlendModel.create(training, settings, Ensemble(base, trees))
 
     @classmethod
     def without_trust(cls, settings: BlendSettings) -> BlendSettings:
-        return settings.but(blendTrust=False)
+        return settings.replace(blendTrust=False)
 
     @classmethod
     def search_space(cls, settings: BlendSettings) -> SearchSpace:
         return {"learningRate": (0.02, 0.2), "leaves": [7, 15, 31, 63, 127]}
 
 
-def _penalised(settings: BlendSettings) -> tuple[FactorSettings, FactorSettings]:
-    tight = FactorSettings.within(settings).but(standardise=True)
-    return tight, tight.but(factorPenalty=(tight.factorPenalty or 0) / 2)
+def _penalised(settings: FactorSettings) -> tuple[FactorSettings, FactorSettings]:
+    tuned = settings.replace(standardise=True)
+    return tuned, tuned.replace(factorPenalty=(tuned.factorPenalty or 0) / 2)
 
 
-def _base_models(training: Training, settings: BlendSettings) -> BaseModels:
-    tight, loose = _penalised(settings)
-    return training.once(
-        ("base models", tight),
-        lambda: BaseModels(fit_biases(training), fit_factors(training, tight), fit_factors(training, loose)),
-    )
+def _base_models(training: TrainingSet, settings: FactorSettings) -> BaseModels:
+    return BaseModels(fit_biases(training), *(fit_factors(training, own, None) for own in _penalised(settings)))
 
 
 def _sampled(matrix: Matrix, share: float, seed: int) -> Matrix:
     return matrix.map(lambda block: block.keep(uniform(seed, block.row_ids, block.column_ids) < share))
 
 
-def out_of_fold(training: Training, settings: BlendSettings) -> tuple[Levels, Columns]:
+@memoised
+def out_of_fold(training: TrainingSet, settings: FeatureSettings) -> tuple[Levels, Columns]:
     seed, folds = settings.seed ^ _FOLD_STREAM, settings.innerFolds
     sample = _sampled(training.by_user, _LEVEL_SAMPLE / training.count, seed).blocks.map(lambda block: block["rating"])
     levels = Levels.of(np.concatenate(sample.collect()))
@@ -145,7 +151,7 @@ def out_of_fold(training: Training, settings: BlendSettings) -> tuple[Levels, Co
         with stage("Out-of-fold features"):
             inner = training.slice(fold / folds, (fold + 1) / folds, seed)
             pairs = _sampled(inner.held_out, needed - fold, seed).store()
-            found = features(inner.rest, settings, _base_models(inner.rest, settings), levels, pairs)
+            found = features(inner.rest, settings, _base_models(inner.rest, settings), levels, pairs, with_trust=True)
             parts += pairs.blocks.map(labelled, found).collect()
     rows = concatenate(parts)
     order = np.argsort(rows.pop("order"))  # shuffled, and the same for any number of blocks

@@ -1,44 +1,49 @@
-"""What the trees see of a user and an item. Everything comes from `training`, which never holds the pair itself."""
+"""What the trees see of a user and an item. Everything comes from `training`, which never holds the pair itself.
+
+Saved trees refer to features by name, so those names never change.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from socialrec_spark.blocks.demand import Flags
-from socialrec_spark.blocks.matrix import Block, Columns, Fetched, Matrix
-from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.blocks.table import Table
+from socialrec_spark.engine.blocks import Blocks, Flags
+from socialrec_spark.engine.matrix import Block, Columns, FetchedRows, Matrix
+from socialrec_spark.engine.memo import memoised, memoised_rows
+from socialrec_spark.engine.solvers.factors import Factors
+from socialrec_spark.engine.vector_table import VectorTable
+from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
+from socialrec_spark.features.neighbours.cosine import similar_items, similar_users, top_inner_products
+from socialrec_spark.features.neighbours.pearson import PairSettings, find_neighbours
+from socialrec_spark.features.neighbours.rows import NeighbourRows, fetch_neighbour_rows
+from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.pooling import pool
 from socialrec_spark.kernels.scoring import biased_dots
-from socialrec_spark.kernels.social import weighted_sums
-from socialrec_spark.kernels.sparse import row_sums
+from socialrec_spark.kernels.sparse import row_sums, weighted_sums
 from socialrec_spark.models.blend.levels import Levels
 from socialrec_spark.models.blend.profiles import BASICS, SMOOTHING, Profiles
-from socialrec_spark.models.blend.settings import BlendSettings
-from socialrec_spark.models.parts import storable
-from socialrec_spark.models.training import SIMILAR_STAGE, Training
-from socialrec_spark.neighbours.borrowing import Borrowed, borrow
-from socialrec_spark.neighbours.overlap import strongest
-from socialrec_spark.solvers.factors import Factors
+from socialrec_spark.models.blend.settings import FeatureSettings
+from socialrec_spark.models.persistence.serialiser import storable
 
 TRUST = "trust_"  # starts the name of every feature that needs the trust graph
 _AGREEING = 100
 
 
-@storable
+@storable("BaseModels", tuned="tight", less_penalised="loose")
 @dataclass(frozen=True)
 class BaseModels:
     biases: Factors
-    tight: Factors  # at the best penalty
-    loose: Factors  # at half of it: worse alone, but it knows more
+    tuned: Factors
+    less_penalised: Factors  # at half the best penalty: worse alone, but it knows more
 
 
 def features(
-    training: Training, settings: BlendSettings, base: BaseModels, levels: Levels, pairs: Matrix
+    training: TrainingSet, settings: FeatureSettings, base: BaseModels, levels: Levels, pairs: Matrix, with_trust: bool
 ) -> Blocks[Columns]:
     """A float32 column per feature, in standard units, for each pair."""
-    profiles = training.once(("profiles", base), lambda: Profiles.of(training, base.biases, levels))
-    users, items = training.once(("asked", pairs), lambda: _asked(pairs))  # the twin asks about the same pairs
+    profiles = _profiles(training, base.biases, levels)
+    users, items = _asked(pairs)
+    graph = training.graph if with_trust else None
 
     def with_factors(block: Block, found: Columns, *vectors: np.ndarray) -> Columns:
         return found | {
@@ -46,71 +51,80 @@ def features(
             for name, (mine, theirs) in (("tight", vectors[:2]), ("loose", vectors[2:]))
         }
 
-    vectors = [side for model in (base.tight, base.loose) for side in (model.users.own, model.items.at(pairs))]
+    vectors = [side for model in (base.tuned, base.less_penalised) for side in (model.users.own, model.items.at(pairs))]
     return pairs.blocks.map(with_factors, profiles.at(pairs), *vectors).map(
         lambda *found: {name: values.astype(np.float32) for part in found for name, values in part.items()},
-        *_from_people(training, settings, profiles.by_user, profiles.traits[0], pairs, users),
+        *_from_people(training, graph, settings, profiles.by_user, profiles.traits[0], pairs, users),
         _from_items(training, settings, profiles.by_user, profiles.by_item, pairs, items),
     )
 
 
+@memoised
+def _profiles(training: TrainingSet, biases: Factors, levels: Levels) -> Profiles:
+    return Profiles.of(training, biases, levels)
+
+
+@memoised
 def _asked(pairs: Matrix) -> tuple[Flags, Flags]:
+    """The users and the items. The twin asks about the same pairs, and so finds their neighbours memoised."""
     return pairs.blocks.map(lambda block: block.counts > 0).store(now=False), pairs.filled_columns()
 
 
-def _agreeing(training: Training, settings: BlendSettings, side: str, rows: Matrix, only: Flags) -> Matrix:
+@memoised_rows
+def _agreeing(rows: Matrix, settings: PairSettings, side: str, only: Flags | None) -> Matrix:
     """Neighbours by the cosine of whole residual vectors, which unlike Pearson's grows with the overlap."""
 
     def unit(block: Block) -> Block:
         lengths = np.sqrt(row_sums(block.indptr, block["residual"] ** 2) + SMOOTHING)
-        return block.holding(value=block["residual"] / block.of_rows(lengths))
+        return block.with_values(value=block["residual"] / block.expand_rows(lengths))
 
-    def compute(asked: Flags | None) -> Matrix:
-        return strongest(rows.rows_of(asked).map(unit), rows.map(unit).transpose(), _AGREEING, settings, side)
-
-    return training.on_demand((f"agreeing {side}", rows), SIMILAR_STAGE, compute, only)
+    return top_inner_products(rows.select_rows(only).map(unit), rows.map(unit).transpose(), _AGREEING, settings, side)
 
 
 def _from_people(
-    training: Training, settings: BlendSettings, by_user: Matrix, users: Table, pairs: Matrix, asked: Flags
+    training: TrainingSet,
+    graph: TrustGraph | None,
+    settings: FeatureSettings,
+    by_user: Matrix,
+    users: VectorTable,
+    pairs: Matrix,
+    asked: Flags,
 ) -> list[Blocks[Columns]]:
     links = {
-        "pearson": training.neighbours(settings, asked).map(lambda block: block.holding(weight=block["similarity"])),
-        "co_pickers": training.similar_users(settings, settings.listNeighbours, asked),
-        "agreeing": _agreeing(training, settings, "user", by_user, asked).map(
-            lambda block: block.holding(weight=block["weight"] ** 2)
+        "pearson": find_neighbours(training, settings, asked).map(
+            lambda block: block.with_values(weight=block["similarity"])
+        ),
+        "co_pickers": similar_users(training, settings, asked),
+        "agreeing": _agreeing(by_user, settings, "user", asked).map(
+            lambda block: block.with_values(weight=block["weight"] ** 2)
         ),
     }
     parts = []
-    if (network := training.network) and settings.blendTrust:
+    if graph:
         trustees, trusters = (
-            edges.rows_of(asked).map(lambda block: block.holding(weight=np.ones(len(block.indices))))
-            for edges in (network.trustees, network.trusters)
+            edges.select_rows(asked).map(lambda block: block.with_values(weight=np.ones(len(block.indices))))
+            for edges in (graph.trustees, graph.trusters())
         )
         mutual = trustees.map(lambda block, back: block.keep(back.has(block)), trusters.blocks)
-        links |= {
-            f"{TRUST}{name}": edges
-            for name, edges in (
-                ("out", trustees),
-                ("in", trusters),
-                ("mutual", mutual),
-                ("two_hop", network.two_hops(asked)),
-            )
-        }
+        kinds = {"out": trustees, "in": trusters, "mutual": mutual, "two_hop": graph.two_hops(asked)}
+        links |= {TRUST + name: edges for name, edges in kinds.items()}
         parts.append(
             pairs.blocks.map(
-                lambda block, ranks: {f"{TRUST}influence": block.of_rows(ranks[:, 0])}, network.influence(settings).own
+                lambda block, ranks: {f"{TRUST}influence": block.expand_rows(ranks[:, 0])},
+                influence_table(graph, settings).own,
             )
         )
     names = list(links)
 
-    def on_item(block: Block, theirs: Borrowed) -> Columns:
-        pooled, found = theirs.pool(0, wanted=block.rows()), {}
+    def on_item(block: Block, theirs: NeighbourRows) -> Columns:
+        pooled, found = theirs.pool(0, wanted=block.rows()).values, {}
         for k, name in enumerate(names):
             usual = row_sums(theirs.links.indptr, theirs.links["weight"] * (theirs.links["channel"] == k))
             usual /= np.maximum(row_sums(theirs.links.indptr, theirs.links["channel"] == k), 1)
-            found[f"{name}_residual"] = pooled.total[:, k] / (pooled.weight[:, k] + 2 * block.of_rows(usual) + 1e-9)
-            found[f"{name}_weight"] = pooled.weight[:, k]
+            found[f"{name}_residual"] = pooled["total"][:, k] / (
+                pooled["weight"][:, k] + 2 * block.expand_rows(usual) + 1e-9
+            )
+            found[f"{name}_weight"] = pooled["weight"][:, k]
         return found
 
     def around(name: str, edges: Matrix) -> Blocks[Columns]:
@@ -119,30 +133,30 @@ def _from_people(
             weight = linked["weight"] * profiles[linked.indices, BASICS.index("count")]
             totals = row_sums(linked.indptr, weight) * (1 + 1 / np.maximum(linked.counts, 1)) + 1e-9
             means = weighted_sums(linked.indptr, linked.indices, weight, profiles[:, : len(BASICS)]) / totals[:, None]
-            found = {f"{name}_{trait}": block.of_rows(means[:, k]) for k, trait in enumerate(BASICS)}
-            return found | {f"{name}_links": block.of_rows(linked.counts)}
+            found = {f"{name}_{trait}": block.expand_rows(means[:, k]) for k, trait in enumerate(BASICS)}
+            return found | {f"{name}_links": block.expand_rows(linked.counts)}
 
         return pairs.blocks.map(summarise, edges.blocks, users.at(edges))
 
-    borrowed = borrow(list(links.values()), by_user, "residual", settings)
+    borrowed = fetch_neighbour_rows(list(links.values()), by_user, "residual", settings)
     return [*parts, pairs.blocks.map(on_item, borrowed), *(around(name, links[name]) for name in names[1:])]
 
 
 def _from_items(
-    training: Training, settings: BlendSettings, by_user: Matrix, by_item: Matrix, pairs: Matrix, asked: Flags
+    training: TrainingSet, settings: FeatureSettings, by_user: Matrix, by_item: Matrix, pairs: Matrix, asked: Flags
 ) -> Blocks[Columns]:
     """The user's own residuals on items like this one."""
     kinds = {
-        "co_picked": training.similar_items(settings, asked),
-        "agreed": _agreeing(training, settings, "item", by_item, asked),
+        "co_picked": similar_items(training, settings, asked),
+        "agreed": _agreeing(by_item, settings, "item", asked),
     }
     names = list(kinds)
 
-    def on_similar(block: Block, mine: Block, *similar: Fetched) -> Columns:
+    def on_similar(block: Block, mine: Block, *similar: FetchedRows) -> Columns:
         found: Columns = {}
-        for name, alike in zip(names, similar, strict=True):
+        for name, (links, rows) in zip(names, similar, strict=True):
             total, weight = (
-                pool(mine.ids, alike.links(values), alike.rows, 0, wanted=block.rows()).total[:, 0]
+                pool(mine.ids, links.with_values(values), rows, 0, wanted=block.rows()).values["total"][:, 0]
                 for values in (mine["residual"], None)
             )
             found |= {f"{name}_residual": total / (weight + 0.2), f"{name}_weight": weight}

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from socialrec_spark.models.parts import storable
-from socialrec_spark.solvers.factors import Scale
+from socialrec_spark.engine.solvers.factors import Scale
+from socialrec_spark.models.persistence.serialiser import storable
 
 COVERAGE = 0.8
 
 
-@storable
-@dataclass(frozen=True)
+@storable("Levels")
+@dataclass(frozen=True, eq=False)
 class Levels:
     """The ratings' own values if they are few, or else bins of equal counts."""
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Columns
+from socialrec_spark.engine.matrix import Columns
+from socialrec_spark.engine.solvers.factors import Scale
+from socialrec_spark.features.training_set import COLD_BELOW
 from socialrec_spark.models.blend.levels import COVERAGE, Levels
 from socialrec_spark.models.blend.settings import BlendSettings
-from socialrec_spark.models.parts import storable
-from socialrec_spark.models.training import COLD_BELOW
-from socialrec_spark.solvers.factors import Scale
+from socialrec_spark.models.persistence.serialiser import storable
 
 _LEAST_TO_CALIBRATE = 200
 _PATIENCE = 30
@@ -18,7 +18,7 @@ _PATIENCE = 30
 _COLD_WEIGHT = 3.0
 
 
-@storable
+@storable("Trees")
 @dataclass(frozen=True)
 class Trees:
     """The models are in LightGBM's text format."""

@@ -1,143 +1,182 @@
 """KGR as a recommendation method: its Estimator, its Model, and how it predicts for people and for groups."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from pyspark.sql import DataFrame
 
-from socialrec_spark.blocks.frames import to_frame
-from socialrec_spark.blocks.matrix import Block, Columns, Matrix
-from socialrec_spark.blocks.spread import Blocks
+from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.id_index import UNKNOWN
+from socialrec_spark.engine.matrix import Block, Columns, Matrix
+from socialrec_spark.engine.memo import forget
+from socialrec_spark.engine.solvers.top import heap_entries, top_k_scores
+from socialrec_spark.engine.vocabulary import decode
 from socialrec_spark.errors import InputError
-from socialrec_spark.models.columns import joined_by_pair, nested, with_results
-from socialrec_spark.models.fitted import RecommenderModel
-from socialrec_spark.models.kgr.grouping import groups_of, settled_size
-from socialrec_spark.models.kgr.lists import group_lists
-from socialrec_spark.models.kgr.machine import Machine, estimate, fit_machine
-from socialrec_spark.models.kgr.relay import averaged
-from socialrec_spark.models.kgr.saving import load_machine, save_machine
+from socialrec_spark.features.training_set import TrainingSet, Validation
+from socialrec_spark.kernels.sparse import rank_in_row
+from socialrec_spark.models.base.columns import joined_by_pair, nested, pairs_frame, with_results
+from socialrec_spark.models.base.estimator import Recommender
+from socialrec_spark.models.kgr.groups import Groups, grouped, groups_of, settled_size
+from socialrec_spark.models.kgr.mapping import KernelMapping, estimate, fit_mapping
+from socialrec_spark.models.kgr.routing import mean_over_links
 from socialrec_spark.models.kgr.settings import KGRSettings
-from socialrec_spark.models.method import Recommender
-from socialrec_spark.models.parts import storable
-from socialrec_spark.models.predictor import Predictor
-from socialrec_spark.models.preparing import kept_groups
-from socialrec_spark.models.saved_folder import SavedFolder
-from socialrec_spark.models.training import Training, Validation
+from socialrec_spark.models.rating import RatingModel, RatingRecommender
 from socialrec_spark.progress import stage, step
 from socialrec_spark.settings import SearchSpace
-from socialrec_spark.storage import Location
 
+_CANDIDATES_PER_PLACE = 3
 _SHRINKAGES = 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0
 
 
-@storable
-@dataclass
-class KGRPredictor(Predictor):
-    """Its machine is no field, since its rows may be groups: `KGRModel` saves it apart."""
+class KGRModel(RatingModel[KGRSettings, KernelMapping]):
+    """A fitted `KGR`. Beside the methods of `RatingModel`, it predicts and lists for groups.
 
-    extras = ("spread",)
+    `transform` also adds `prediction_spread`, the standard deviation of the predicted rating.
+    """
 
-    def holding(self, machine: Machine) -> Self:
-        self.machine = machine
-        return self
-
-    def predict(self, training: Training, settings: KGRSettings, pairs: Matrix) -> Blocks[Columns]:
-        """A person gets their trust group's prediction, or the mean over the given groups that they are in."""
-        answer = partial(self.machine.predict, settings)
-        if settings.personal or training.space.groups is None:
-            return answer(pairs)
-        return averaged(groups_of(training, settings).of_users, pairs, answer)
-
-    def predict_groups(self, training: Training, settings: KGRSettings, pairs: Matrix) -> Blocks[Columns]:
-        """Under KMR a trust group gets its owner's prediction, and a given group the mean of its members'."""
-        answer, groups = partial(self.machine.predict, settings), groups_of(training, settings)
-        return averaged(groups.members, pairs, answer) if settings.personal and not groups.owned else answer(pairs)
-
-
-class KGRModel(RecommenderModel):
-    settings_type = KGRSettings
-
-    @property
-    def predictor(self) -> KGRPredictor:
-        return cast(KGRPredictor, self.parts.predictor)
+    settings_type, results = KGRSettings, ("prediction", "spread")
+    grouping: Groups
 
     @property
     def groups(self) -> DataFrame:
         """`group` and `user`."""
-        return groups_of(self.training, self.settings).frame()
+        return self.grouping.frame()
+
+    @classmethod
+    def create(
+        cls, training: TrainingSet, settings: KGRSettings, parameters: KernelMapping, start: Self | None = None
+    ) -> Self:
+        model = super().create(training, settings, parameters, start)
+        model.grouping = groups_of(training, settings)
+        return model
+
+    def predict(self, pairs: Matrix) -> Blocks[Columns]:
+        """A person gets their trust group's prediction, or the mean over the given groups that they are in."""
+        answer = partial(self.parameters.predict, self.settings)
+        if self.settings.personal or self.vocabulary.groups is None:
+            return answer(pairs)
+        return mean_over_links(self.grouping.members.transpose(), pairs, answer)
+
+    def predict_groups(self, pairs: Matrix) -> Blocks[Columns]:
+        """Under KMR a trust group gets its owner's prediction, and a given group the mean of its members'."""
+        answer = partial(self.parameters.predict, self.settings)
+        if self.settings.personal and not self.grouping.owned:
+            return mean_over_links(self.grouping.members, pairs, answer)
+        return answer(pairs)
+
+    def tables(self) -> dict[str, Callable[[], DataFrame]]:
+        return {"groups": self.grouping.frame}
 
     def transformGroups(self, dataset: DataFrame) -> DataFrame:
-        """Add `prediction` and `spread` to rows of `group` and an item."""
-        space = replace(self.space, users=groups_of(self.training, self.settings).index)
-        score = partial(joined_by_pair, space, predict=self._predict_groups)
+        """Predict groups' ratings.
+
+        Args:
+            dataset: Rows with `group` and the item column.
+
+        Returns:
+            The same rows, with `prediction` and `spread`.
+        """
+
+        def predict(pairs: Matrix) -> DataFrame:
+            pairs = pairs.store(now=False)
+            return pairs_frame(pairs, self.predict_groups(pairs), "prediction double, spread double")
+
+        score = partial(joined_by_pair, replace(self.vocabulary, users=self.grouping.index), predict=predict)
         return with_results(dataset, "group", self.columns.itemCol, score, name_of=str)
 
-    def _predict_groups(self, pairs: Matrix) -> DataFrame:
-        pairs = pairs.store(now=False)
-        predicted = self.predictor.predict_groups(self.training, self.settings, pairs)
-        entries = pairs.blocks.map(
-            lambda block, own: own | {"_row": block.row_ids, "_column": block.column_ids}, predicted
-        )
-        return to_frame(entries, "_row int, _column int, prediction double, spread double")
-
     def recommendForAllGroups(self, numItems: int) -> DataFrame:
-        """`group`, and an array of `recommendations`."""
+        """Make each group's list, of items that no member has rated.
+
+        Args:
+            numItems: The length of each list.
+
+        Returns:
+            `group`, and an array of `recommendations` with `item, score, prediction, spread`.
+        """
         return nested(self.group_lists(numItems), "group", ["item", "score", "prediction", "spread"])
 
     def group_lists(self, count: int) -> DataFrame:
-        predict = partial(self.predictor.predict_groups, self.training, self.settings)
-        return group_lists(self.training, self.settings, predict, count)
+        """`group, rank, item, score, prediction, spread`. By predicted rating alone, obscure items would come first."""
+        training, (low, high) = self.training, (self.training.scale.low, self.training.scale.high)
+        rated = grouped(training, self.settings).by_user
+        ids = rated.partitioning.ids(rated.shape[0])
+        everyone = ids.map(lambda mine: np.ones((len(mine), 1), np.float32))
+        popular = top_k_scores(
+            everyone, training.item_counts(), rated.blocks.map(Block.rows), count * _CANDIDATES_PER_PLACE
+        )
+        found = Matrix.pack(ids.map(heap_entries, popular), rated.shape)
+        candidates = found.map(lambda block: block.keep(block.row_ids != UNKNOWN)).store(now=False)
 
-    def _save_data(self, folder: Location) -> None:
-        save_machine(folder / "machine", self.predictor.machine)
-        if self.space.groups is not None:
-            self.space.groups.write.parquet(str(folder / "groups"))
-        super()._save_data(folder)
+        def best(block: Block, predicted: Columns) -> Columns:
+            score = block["score"] * ((predicted["prediction"] - low) / (high - low) if high > low else 1)
+            rank = rank_in_row(block.indptr, -score, -block["score"])
+            return block.with_values(**predicted, score=score, rank=rank).keep(rank <= count).entries()
 
-    def _load_data(self, folder: SavedFolder) -> None:
-        super()._load_data(folder)
-        self.predictor.holding(load_machine(folder / "machine", self.space.layout))
-        if folder.has("groups"):
-            self.space.groups = kept_groups(folder.read_table("groups"))
+        entries = candidates.blocks.map(best, self.predict_groups(candidates))
+        values = "rank int", "score double", "prediction double", "spread double"
+        lists = decode(entries, ("group", self.grouping.index), ("item", self.vocabulary.items), *values)
+        return lists.select("group", "rank", "item", "score", "prediction", "spread")
+
+    def _restore(self, parts: dict[str, Any]) -> None:
+        super()._restore(parts)
+        self.grouping = groups_of(self.training, self.settings)
 
 
-class KGR(Recommender):
-    """`KGR().setTrust(trust).fit(ratings)`, or `KGR().setGroups(groups).fit(ratings)`."""
+class KGR(RatingRecommender[KGRSettings, KGRModel]):
+    """Kernel group recommendation: a kernel mapping from groups' ratings to a density of each unseen rating.
+
+    It follows *KGR: A Kernel-Mapping Based Group Recommender System Using Trust Relations*.
+    By default a group is a user and those whom they trust.
+
+    Args:
+        **params: Any setting of the job `kgr` that concerns the model, and the column names.
+
+    Examples:
+        >>> KGR().setGroups(groups).fit(ratings).recommendForAllGroups(10)
+    """
 
     name, settings_type, model_type = "kgr", KGRSettings, KGRModel
-    uses_influence = starts_warm = False
+    summary = "Train KGR, score it on groups and on people, and write each group's predictions and list."
+    uses_influence = False
 
     def setGroups(self, groups: DataFrame) -> Self:
-        """Rows of `group` and `user`, to use instead of trust groups."""
+        """Give groups of your own, in place of trust groups.
+
+        Args:
+            groups: Rows of `group` and `user`.
+
+        Returns:
+            This Estimator.
+        """
         self._groups = groups
         return self
 
     @classmethod
-    def settle(cls, training: Training, settings: KGRSettings, start: RecommenderModel | None = None) -> Any:
+    def for_feedback(cls, settings: KGRSettings) -> type[Recommender]:
         if settings.feedback == "implicit":
             raise InputError("KGR predicts ratings, and implicit feedback has none. Use another method.")
-        return super().settle(training, settings, start)
+        return cls
 
     @classmethod
-    def choose(cls, training: Training, settings: KGRSettings) -> KGRSettings:
-        settings = settings.but(maxGroupSize=settled_size(training, settings))
+    def choose_settings(cls, training: TrainingSet, settings: KGRSettings) -> KGRSettings:
+        settings = settings.replace(maxGroupSize=settled_size(training, settings))
         if settings.shrinkage is not None:
             return settings
-        validation = training.validation(settings.validationShare, settings.seed)
+        validation = training.validation(settings)
         usual = 0.1 if settings.personal else 10.0
         with stage("Tuning"):
-            return settings.but(shrinkage=_best_shrinkage(validation, settings, usual) if validation else usual)
+            return settings.replace(shrinkage=_best_shrinkage(validation, settings, usual) if validation else usual)
 
     @classmethod
-    def train(cls, training: Training, settings: KGRSettings, start: Any = None) -> KGRPredictor:
-        return KGRPredictor().holding(fit_machine(training, settings))
+    def train(cls, training: TrainingSet, settings: KGRSettings, start: KGRModel | None = None) -> KGRModel:
+        return KGRModel.create(training, settings, fit_mapping(training, settings.replace(shrinkage=None)))
 
     @classmethod
     def without_trust(cls, settings: KGRSettings) -> KGRSettings:
-        return settings if settings.personal else settings.but(maxGroupSize=1)
+        return settings if settings.personal else settings.replace(maxGroupSize=1)
 
     @classmethod
     def search_space(cls, settings: KGRSettings) -> SearchSpace:
@@ -148,21 +187,18 @@ class KGR(Recommender):
             "shrinkage": (0.01, 100),
         }
 
-    @classmethod
-    def tables(cls, training: Training, settings: KGRSettings) -> dict[str, Callable[[], DataFrame]]:
-        return {"groups": lambda: groups_of(training, settings).frame()}
-
 
 def _best_shrinkage(validation: Validation, settings: KGRSettings, usual: float) -> float:
     """The least squared error on the slice, which is pooled into groups apart from the rest."""
-    rest, held = validation.rest.bare(), validation.held_out  # its stages are of no further use
+    rest, held = validation.rest, validation.held_out
     if not settings.personal:
         held = groups_of(rest, settings).ratings(held).store(now=False)
 
     def squares(block: Block, evidence: Columns) -> list[float]:
         return [np.square(estimate(evidence, kappa)["prediction"] - block["rating"]).sum() for kappa in _SHRINKAGES]
 
-    errors = np.array(held.blocks.map(squares, fit_machine(rest, settings).evidence(held, settings)).sum())
+    errors = np.array(held.blocks.map(squares, fit_mapping(rest, settings).evidence(held, settings)).sum())
+    forget(rest)  # nothing that was derived from it is of further use
     best = _SHRINKAGES[errors.argmin()] if errors.min() < errors.max() else usual
     step("shrinkage %g", best)
     return best

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Block, Fetched, Matrix
-from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.blocks.table import Table
+from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.matrix import Block, FetchedRows, Matrix
+from socialrec_spark.engine.vector_table import VectorTable, compute_table
 from socialrec_spark.errors import InputError
-from socialrec_spark.kernels.kgr_gram import Cells, cosines, input_kernel, nystrom_map
-from socialrec_spark.kernels.sparse import Rows, row_sums
+from socialrec_spark.kernels.kgr_gram import cosines, input_kernel, nystrom_map
+from socialrec_spark.kernels.sparse import SparseRows, row_sums
 from socialrec_spark.models.kgr.settings import KGRSettings
 
-type Sides = tuple[Matrix, Matrix]
+type Residuals = tuple[Matrix, Matrix]
 """The same residuals, with a row per block and with a row per column."""
 
 _BYTES_PER_VALUE = 16  # of an exact kernel in a task, copies included
@@ -29,7 +29,7 @@ def is_exact(columns: int, settings: KGRSettings) -> bool:
     return True
 
 
-def kernel_table(sources: Sequence[Sides], exact: bool, settings: KGRSettings) -> Table:
+def kernel_table(sources: Sequence[Residuals], exact: bool, settings: KGRSettings) -> VectorTable:
     """A second source, of people's ratings, makes a hybrid. A column without ratings gets zeros."""
     by_column = sources[0][1]
     size, beta, summed = by_column.shape[0], settings.beta, settings.variant == "hybrid_sum"
@@ -42,15 +42,15 @@ def kernel_table(sources: Sequence[Sides], exact: bool, settings: KGRSettings) -
 
     rows = by_column.blocks.map(combine, *(_against(landmarks, *sides, settings) for sides in sources))
     if exact:
-        return Table(rows, size, size)
+        return compute_table(rows, size, size)
     rows = rows.store(now=False)
     mapping = nystrom_map(_rows_at(landmarks, rows), settings.features)
-    return Table(rows.map(np.matmul, rows.layout.share(mapping)), size, mapping.shape[1])
+    return compute_table(rows.map(np.matmul, rows.partitioning.share(mapping)), size, mapping.shape[1])
 
 
-def cells_of(block: Block, vectors: np.ndarray) -> Cells:
+def cells_of(block: Block, vectors: np.ndarray) -> tuple[SparseRows, np.ndarray]:
     """`vectors` are the kernel table's rows at the block's columns."""
-    return Cells(block.indptr, block.column_ids, block.indices, np.require(vectors, np.float32, ["C", "W"]))
+    return block.rows(block.indices), np.require(vectors, np.float32, ["C", "W"])
 
 
 def _most_rated(by_column: Matrix, count: int) -> np.ndarray:
@@ -64,8 +64,8 @@ def _most_rated(by_column: Matrix, count: int) -> np.ndarray:
 
 def _rows_at(ids: np.ndarray, rows: Blocks[np.ndarray]) -> np.ndarray:
     """A few rows of a distributed array, in the order of `ids`."""
-    step = rows.layout.count
-    parts = rows.map(lambda mine, block: mine[ids[ids % step == block] // step], rows.layout.each(int)).collect()
+    step = rows.partitioning.count
+    parts = rows.map(lambda mine, block: mine[ids[ids % step == block] // step], rows.partitioning.each(int)).collect()
     return np.concatenate(parts)[np.argsort(np.argsort(ids % step, kind="stable"))]
 
 
@@ -77,17 +77,18 @@ def _against(landmarks: np.ndarray, by_block: Matrix, by_column: Matrix, setting
     def positions(ids: np.ndarray) -> np.ndarray:
         return np.where(np.isin(ids, landmarks), np.searchsorted(landmarks, ids), -1).astype(np.int32)
 
-    def of_landmarks(block: Block) -> Rows:
+    def of_landmarks(block: Block) -> SparseRows:
         found = positions(block.columns)[block.indices]
-        return Rows(block.indptr, found, block["residual"] + shift).keep(found >= 0)
+        return SparseRows(block.indptr, found, block["residual"] + shift).keep(found >= 0)
 
     def length(block: Block) -> np.ndarray:
         return np.sqrt(row_sums(block.indptr, np.square(block["residual"] + shift)))
 
     landmark_lengths = _rows_at(landmarks, by_column.blocks.map(length))
 
-    def compare(block: Block, theirs: Fetched) -> np.ndarray:
-        cosine = cosines(theirs.links(block["residual"] + shift), theirs.rows, length(block), landmark_lengths)
+    def compare(block: Block, theirs: FetchedRows) -> np.ndarray:
+        links, rows = theirs
+        cosine = cosines(links.with_values(block["residual"] + shift), rows, length(block), landmark_lengths)
         found = positions(block.ids)
         cosine[found >= 0, found[found >= 0]] = 1
         return input_kernel(cosine, *shape)

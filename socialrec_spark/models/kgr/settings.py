@@ -4,15 +4,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from socialrec_spark.models.settings import ModelSettings
+from socialrec_spark.models.rating import RatingSettings
 
-LENT_PER_USER, LEAST_LENT = 250, 12_000_000
+POOLED_PER_USER, LEAST_POOLED = 250, 12_000_000
 """Members' ratings that trust groups may pool before they are capped: per user, and whatever the number of users."""
 
-_LENT_PER_MEMBER = 25  # a guess, which only sizes the blocks
+_RATINGS_PER_MEMBER = 25  # a guess, which only sizes the blocks
 
 
-class KGRSettings(ModelSettings):
+class KGRSettings(RatingSettings):
     variant: Literal["kgr_group", "kgr_item", "hybrid_sum", "hybrid_product", "kmr_user", "kmr_item"] = "kgr_group"
     """What the kernel compares: groups; items by groups' ratings; items by groups' and people's ratings; or,
     from people's ratings alone, users or items."""
@@ -77,5 +77,5 @@ class KGRSettings(ModelSettings):
     def item_blocks(self) -> bool:
         return self.variant in ("kgr_group", "kmr_user")
 
-    def borrowed_per_user(self) -> int | None:
-        return LENT_PER_USER if self.maxGroupSize is None else self.maxGroupSize * _LENT_PER_MEMBER or None
+    def added_ratings_per_user(self) -> int | None:
+        return POOLED_PER_USER if self.maxGroupSize is None else self.maxGroupSize * _RATINGS_PER_MEMBER or None

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from socialrec_spark.blocks.matrix import Block, Matrix
-from socialrec_spark.blocks.spread import Blocks
-from socialrec_spark.blocks.table import Table
+from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.matrix import Block, Matrix
+from socialrec_spark.engine.vector_table import VectorTable
 from socialrec_spark.errors import InputError
-from socialrec_spark.kernels.kgr_gram import Cells
 from socialrec_spark.kernels.kgr_solvers import frank_wolfe, one_pass
 from socialrec_spark.kernels.sparse import compact, stack
 from socialrec_spark.models.kgr.gram import cells_of
@@ -26,15 +25,15 @@ def require_room(cells: int, settings: KGRSettings) -> None:
         )
 
 
-def support(cells: Matrix, kernel: Table, exact: bool, settings: KGRSettings) -> tuple[Matrix, Report]:
+def support(cells: Matrix, kernel: VectorTable, exact: bool, settings: KGRSettings) -> tuple[Matrix, Report]:
     """The cells whose `alpha` is above 0, with their `residual`; and what Frank-Wolfe says of its solution."""
 
     def alone(block: Block, vectors: np.ndarray) -> np.ndarray:
-        problem = cells_of(block, vectors), exact, block["residual"], settings.sigma, settings.bound
+        problem = *cells_of(block, vectors), exact, block["residual"], settings.sigma, settings.bound
         return one_pass(*problem, settings.sweeps)
 
     def attach(block: Block, alpha: np.ndarray) -> Block:
-        return block.holding(residual=block["residual"], alpha=alpha).keep(alpha > 0)
+        return block.with_values(residual=block["residual"], alpha=alpha).keep(alpha > 0)
 
     if settings.solver == "one_pass":
         alpha, report = cells.blocks.map(alone, kernel.at(cells)), dict[str, float]()
@@ -43,7 +42,9 @@ def support(cells: Matrix, kernel: Table, exact: bool, settings: KGRSettings) ->
     return cells.map(attach, alpha).store(), report
 
 
-def _coupled(cells: Matrix, kernel: Table, exact: bool, settings: KGRSettings) -> tuple[Blocks[np.ndarray], Report]:
+def _coupled(
+    cells: Matrix, kernel: VectorTable, exact: bool, settings: KGRSettings
+) -> tuple[Blocks[np.ndarray], Report]:
     """In one task: an iteration takes milliseconds, far less than a Spark job to share it out would."""
 
     def solve(parts: list[tuple[Block, np.ndarray]]) -> tuple[list[np.ndarray], Report]:
@@ -54,7 +55,7 @@ def _coupled(cells: Matrix, kernel: Table, exact: bool, settings: KGRSettings) -
         vectors = np.empty((len(columns), parts[0][1].shape[1]), np.float32)
         for block, fetched in parts:
             vectors[np.searchsorted(columns, block.columns)] = fetched
-        problem = Cells(rows.indptr, rows.indices, slots, vectors), exact, rows.values, settings.sigma, settings.bound
+        problem = rows.with_values(slots), vectors, exact, rows.values, settings.sigma, settings.bound
         alpha, objective, gap, iterations = frank_wolfe(*problem, settings.maxIter, settings.tol)
         ends = np.cumsum([len(block.indices) for block, _ in parts])
         return np.split(alpha, ends[:-1]), {"objective": objective, "duality_gap": gap, "iterations": iterations}

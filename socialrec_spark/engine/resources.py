@@ -1,0 +1,120 @@
+"""Free Spark's caches, broadcasts and checkpoints once the Python objects that use them are gone."""
+
+import gc
+import shutil
+import threading
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from pyspark import RDD
+from pyspark.sql import DataFrame, SparkSession
+
+from socialrec_spark.engine.mmap_store import to_mmap
+from socialrec_spark.io.storage import Location
+from socialrec_spark.spark.internals import broadcast_file, detached, is_stopped, jvm, weak_reference
+
+_due: deque[SparkResource] = deque()
+# Py4J lets go of a JVM object as soon as its handle is garbage, even if the handle's owner is then queued here.
+_handles: dict[int, dict[str, Any]] = {}
+_releasing = threading.RLock()
+# Files that a recomputation may still need, each with a weak reference to the JVM object that would.
+_paths_in_use: dict[Path, Any] = {}
+_GARBAGE_TIME_SHARE = 0.05
+_next_collection = 0.0
+
+
+class SparkResource:
+    """Something that Spark keeps for us. What it may still need for a recomputation is left to its own cleaner."""
+
+    irreplaceable = False  # lineage ends here
+    in_lineage = False  # some RDD is computed from it
+    escaped = False  # so is a DataFrame, whose lifetime we cannot see
+
+    def __init__(self, spark: SparkSession) -> None:
+        self._spark = spark
+        _handles[id(self)] = vars(self)
+
+    def __del__(self, due: Any = _due) -> None:
+        # Only queued: this may fire in the middle of another call to the JVM, on the same connection.
+        if "_spark" in vars(self):  # else its constructor failed
+            due.append(self)
+
+    def _release(self) -> None:
+        raise NotImplementedError
+
+
+class StoredRDD(SparkResource):
+    def __init__(self, spark: SparkSession, rdd: RDD, mmap_folder: Path | None) -> None:
+        super().__init__(spark)
+        self._rdd, self._mmap_folder, self.irreplaceable = rdd, mmap_folder, rdd.isCheckpointed()
+
+    def _release(self) -> None:
+        if self.irreplaceable and self.escaped:
+            return
+        self._rdd.unpersist(blocking=self._mmap_folder is not None)
+        if self._mmap_folder:
+            shutil.rmtree(self._mmap_folder, ignore_errors=True)
+            _paths_in_use[self._mmap_folder] = weak_reference(self._rdd)  # a recomputation writes there again
+        if self.irreplaceable and (folder := self._rdd.getCheckpointFile()):
+            Location(self._spark, folder).delete()
+
+
+class SharedValue(SparkResource):
+    def __init__(self, spark: SparkSession, value: Any, mmap_folder: Path | None) -> None:
+        self._mmap_folder = mmap_folder
+        self.broadcast = spark.sparkContext.broadcast(to_mmap(value, mmap_folder))
+        super().__init__(spark)
+
+    def _release(self) -> None:
+        self.broadcast.unpersist() if self.in_lineage else self.broadcast.destroy()
+        for path in (broadcast_file(self.broadcast), self._mmap_folder):
+            if path and path.exists():
+                _paths_in_use[path] = weak_reference(self.broadcast)
+
+
+class CachedFrame(SparkResource):
+    """A table that is cached for as long as this object lives."""
+
+    def __init__(self, frame: DataFrame) -> None:
+        self.frame = frame.persist()
+        super().__init__(frame.sparkSession)
+
+    def _release(self) -> None:
+        self.frame.unpersist()
+
+
+def evaluated_once(frame: DataFrame, *keys: str) -> DataFrame:
+    """`frame`, with the same rows however often it is used. They are kept as the files of a shuffle by `keys`,
+    which Spark deletes once no DataFrame needs them."""
+    return detached(frame.repartition(*keys))
+
+
+def release_unused() -> None:
+    with _releasing:
+        while _due:
+            resource = _due.popleft()
+            del _handles[id(resource)]
+            if not is_stopped(resource._spark):  # which would have taken everything with it
+                resource._release()
+
+
+def collect_garbage() -> None:
+    """Free what earlier calls left, spending a bounded share of the time on it.
+
+    Spark deletes shuffle files and broadcasts only after a collection in the JVM, and asks for one every half hour.
+    """
+    global _next_collection
+    with _releasing:
+        if (started := time.monotonic()) < _next_collection:
+            return
+        if _next_collection:  # before the first call there is nothing to free
+            gc.collect()
+            release_unused()
+            jvm().System.gc()
+            for path, user in list(_paths_in_use.items()):
+                if user.refersTo(None):
+                    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+                    del _paths_in_use[path]
+        _next_collection = started + (time.monotonic() - started) / _GARBAGE_TIME_SHARE

@@ -1,0 +1,120 @@
+"""`Vocabulary`: the users and items of one run, and how they are laid out in blocks."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+from pyspark import SparkFiles
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType
+
+from socialrec_spark.engine.blocks import Blocks, Flags, Partitioning
+from socialrec_spark.engine.frames import to_columns, to_frame, to_matrix
+from socialrec_spark.engine.id_index import IdIndex
+from socialrec_spark.engine.matrix import Columns, Matrix
+from socialrec_spark.settings import Settings
+from socialrec_spark.spark.internals import jvm
+from socialrec_spark.spark.session import is_local
+
+BLOCK_ENTRIES = 6_000_000
+_ENTRIES_PER_CORE = 20_000  # below this a task costs more than it saves
+
+
+class PartitioningSettings(Settings):
+    blocks: int | None = Field(None, ge=1)
+    """Number of blocks that users and items are split into. By default, sized from the data and the cores."""
+    broadcastMegabytes: float | None = Field(None, ge=0)
+    """Larger factor tables are routed block to block. By default an eighth of the driver's heap, up to 256."""
+    mapFiles: bool = True
+    """With a local master, pass large arrays between processes as mapped files instead of through the JVM.
+    Blocks then share one copy of the ratings that they borrow, whatever `broadcastMegabytes` is."""
+
+    def partitioning(self, spark: SparkSession, entries: int) -> Partitioning:
+        cores = min(spark.sparkContext.defaultParallelism, 1 + entries // _ENTRIES_PER_CORE)
+        waves = max(1, -(-entries // (BLOCK_ENTRIES * cores)))
+        heap = jvm().Runtime.getRuntime().maxMemory()
+        budget = min(heap // 8, 256 << 20) if self.broadcastMegabytes is None else self.broadcastMegabytes * 2**20
+        # Inside a folder that Spark removes when it stops.
+        mapped = Path(SparkFiles.getRootDirectory()) / "socialrec" if self.mapFiles and is_local(spark) else None
+        return Partitioning(spark, self.blocks or cores * waves, int(budget), mapped, entries)
+
+
+@dataclass
+class Vocabulary:
+    partitioning: Partitioning
+    users: IdIndex
+    items: IdIndex
+    groups: DataFrame | None = None  # `group` and `user`, if the user gave their own
+
+    @classmethod
+    def build(
+        cls,
+        settings: PartitioningSettings,
+        rows: int,
+        ratings: DataFrame,
+        trust: DataFrame | None = None,
+        *more_users: DataFrame,
+    ) -> Self:
+        """`rows` counts the ratings and the edges."""
+        partitioning, users = settings.partitioning(ratings.sparkSession, rows), ratings.select("user")
+        if trust is not None:
+            users = users.union(trust.select(F.explode(F.array("truster", "trustee"))))
+        for more in more_users:
+            users = users.union(more.select("user"))
+        # Side by side, since each is a chain of small jobs that would leave cores idle.
+        with ThreadPoolExecutor(1) as pool:
+            items = pool.submit(IdIndex.build, ratings.select("item"), partitioning)
+            return cls(partitioning, IdIndex.build(users, partitioning), items.result())
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.users.size, self.items.size
+
+    @property
+    def id_types(self) -> dict[str, DataType]:
+        return {"user": self.users.type, "item": self.items.type}
+
+    def id_frames(self) -> dict[str, DataFrame]:
+        return {"user": self.users.frame.selectExpr("id AS user"), "item": self.items.frame.selectExpr("id AS item")}
+
+    def encode(self, frame: DataFrame, user: str = "user", item: str = "item") -> DataFrame:
+        """Add the indexes of the user and the item as `_row` and `_column`."""
+        return self.items.encode(self.users.encode(frame, user, "_row"), item, "_column")
+
+    def pack(self, encoded: DataFrame, *values: str) -> Matrix:
+        """A matrix of users by items. Each value is a SQL expression with a name."""
+        return to_matrix(encoded.selectExpr("_row AS row", "_column AS column", *values), self.partitioning, self.shape)
+
+    def pack_pairs(self, encoded: DataFrame) -> Matrix:
+        """The distinct pairs alone. Unknown ids share one index, so pairs that differ may repeat."""
+        return self.pack(encoded).map(lambda block: block.keep(~block.repeats()))
+
+    def pack_links(self, links: DataFrame, source: str, target: str, *values: str) -> Matrix:
+        """A matrix of users by users."""
+        encoded = self.users.encode(self.users.encode(links, source, "row"), target, "column")
+        return to_matrix(encoded.selectExpr("row", "column", *values), self.partitioning, (self.users.size,) * 2)
+
+    def flags(self, index: IdIndex, ids: DataFrame) -> Blocks[np.ndarray]:
+        """For each user or item, whether it is in the one column of `ids`. The unknown id stands for all strangers."""
+        rows = to_columns(index.encode(ids.toDF("id"), "id", "row").select("row"), self.partitioning)
+        return self.partitioning.ids(index.size).map(lambda mine, named: np.isin(mine, named["row"]), rows)
+
+    def user_flags(self, ids: DataFrame) -> Flags:
+        return self.flags(self.users, ids).store()
+
+    def decode(self, entries: Blocks[Columns], values: str) -> DataFrame:
+        """`user`, `item` and the values that the schema `values` names."""
+        return decode(entries, ("user", self.users), ("item", self.items), values)
+
+
+def decode(
+    entries: Blocks[Columns], rows: tuple[str, IdIndex], columns: tuple[str, IdIndex], *values: str
+) -> DataFrame:
+    """Entries with their ids: `row` and `column` under the given names, then values such as "score double"."""
+    frame = to_frame(entries, ", ".join(["row int", "column int", *values]))
+    frame = frame.toDF(rows[0], columns[0], *frame.columns[2:])
+    return columns[1].decode(rows[1].decode(frame, rows[0]), columns[0])

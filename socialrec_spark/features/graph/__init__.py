@@ -1,0 +1,1 @@
+"""The trust graph, and PageRank on it."""

@@ -1,0 +1,110 @@
+"""PageRank through GraphFrames."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import Field
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from socialrec_spark.progress import step
+from socialrec_spark.settings import Settings
+from socialrec_spark.spark.internals import unpersist_labelled
+from socialrec_spark.spark.jars import ensure_graphframes
+
+_LEAST_EDGES, _MOST_EDGES = 1_000_000, 7_000_000  # per partition
+_BYTES_PER_EDGE, _BYTES_PER_VERTEX = 130, 180  # as Spark counts them, for the three rounds that it holds at once
+
+
+class InfluenceSettings(Settings):
+    damping: float = Field(0.85, gt=0, lt=1)
+    """PageRank's damping factor."""
+    pagerankRounds: int = Field(50, ge=1, le=200)
+    """Rounds of PageRank. Each shrinks the error by at least the damping factor."""
+    weightedTrust: bool = False
+    """Share a user's trust among their trustees by the strengths in the trust input."""
+
+
+@contextmanager
+def page_rank(
+    edges: DataFrame, size: int, edge_count: int, settings: InfluenceSettings, durable: bool
+) -> Iterator[DataFrame]:
+    """`user` and `pagerank`, summing to 1, for the vertices from 1 to below `size`. Cached inside the `with`.
+
+    `edges` holds distinct long `src` and `dst`, and `strength`. With `durable`, checkpoints go to the session's
+    checkpoint folder, which the caller must clear: GraphFrames leaves them there.
+    """
+    spark = edges.sparkSession
+    ensure_graphframes(spark)
+    # Every round costs each partition several tasks, so a small graph is quickest in one.
+    busy = min(spark.sparkContext.defaultParallelism, 1 + edge_count // _LEAST_EDGES)
+    partitions = busy * (1 + edge_count // (busy * _MOST_EDGES))
+    vertices = spark.range(1, size, numPartitions=partitions)
+    edges, label = edges.coalesce(partitions), f"PageRank {uuid.uuid4().hex}"
+    in_memory = not settings.weightedTrust and fits_graphx(spark, size, edge_count)
+    if not (in_memory or settings.weightedTrust):
+        step("The graph outgrows Spark's memory, so PageRank takes the slower route that spills to disk")
+        edges = edges.withColumn("strength", F.lit(1.0))
+    try:
+        with _labelled_rdds(spark, label):
+            ranks = by_graphx(vertices, edges, settings) if in_memory else by_pregel(vertices, edges, settings, durable)
+        yield ranks.toDF("user", "pagerank")
+    finally:
+        unpersist_labelled(spark, label)
+
+
+def fits_graphx(spark: SparkSession, vertices: int, edges: int) -> bool:
+    """GraphX caches in memory only. Once a round is evicted, each later one takes twice as long as the last."""
+    return edges * _BYTES_PER_EDGE + vertices * _BYTES_PER_VERTEX <= _executor_storage_bytes(spark)
+
+
+def _executor_storage_bytes(spark: SparkSession) -> int:
+    """Spark lists the driver too, unmarked. To be safe, it is taken to be the largest entry on the driver's host."""
+    driver_host, entries = spark.conf.get("spark.driver.host"), spark.sparkContext.statusTracker().getExecutorInfos()
+    entries.sort(key=lambda entry: (entry.host == driver_host, entry.totalOnHeapStorageMemory))
+    return sum(entry.totalOnHeapStorageMemory for entry in entries[:-1] or entries)
+
+
+def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
+    from graphframes import GraphFrame  # over a second to import, which every Python worker would pay
+
+    graph = GraphFrame(vertices, edges.select("src", "dst"))
+    ranked = graph.pageRank(resetProbability=1 - settings.damping, maxIter=settings.pagerankRounds)
+    ranked.unpersist()  # it marks its edges for caching too, which we never read
+    return ranked.vertices.select("id", F.col("pagerank") / vertices.count())
+
+
+def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings, durable: bool = False) -> DataFrame:
+    """What dangling vertices hold is dropped. Scaling to 1 at the end is the same as spreading it evenly."""
+    from graphframes import GraphFrame
+    from graphframes.lib import Pregel
+
+    given = edges.groupBy("src").agg(F.sum("strength").alias("given"))
+    shares = edges.join(given, "src", "inner").select("src", "dst", (F.col("strength") / F.col("given")).alias("share"))
+    received = settings.damping * F.coalesce(Pregel.msg(), F.lit(0.0))
+    masses = (
+        GraphFrame(vertices, shares)
+        .pregel.setMaxIter(settings.pagerankRounds)
+        .setUseLocalCheckpoints(not durable)
+        .required_edge_columns("share")
+        .withVertexColumn("mass", F.lit(1.0), 1 - settings.damping + received)
+        .sendMsgToDst(Pregel.src("mass") * Pregel.edge("share"))
+        .aggMsgs(F.sum(Pregel.msg()))
+        .run()
+    )
+    ranks = masses.select("id", F.col("mass") / masses.agg(F.sum("mass")).first()[0])
+    masses.unpersist()
+    return ranks
+
+
+@contextmanager
+def _labelled_rdds(spark: SparkSession, label: str) -> Iterator[None]:
+    """RDDs that this thread makes meanwhile name `label` as their origin."""
+    context = spark.sparkContext
+    before = context.getLocalProperty("callSite.short")
+    context.setLocalProperty("callSite.short", label)
+    try:
+        yield
+    finally:
+        context.setLocalProperty("callSite.short", before)  # type: ignore[arg-type]

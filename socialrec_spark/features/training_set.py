@@ -1,0 +1,125 @@
+"""`TrainingSet`: the rows that a model may learn from. What is derived from them is memoised on it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+from pyspark.sql import DataFrame
+
+from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.matrix import Block, Matrix
+from socialrec_spark.engine.memo import memoised
+from socialrec_spark.engine.solvers.factors import Ratings, Scale
+from socialrec_spark.engine.vector_table import VectorTable, row_counts
+from socialrec_spark.engine.vocabulary import Vocabulary
+from socialrec_spark.errors import InputError
+from socialrec_spark.features.graph.trust_graph import TrustGraph
+from socialrec_spark.kernels.hashing import uniform
+from socialrec_spark.settings import Seeded
+
+COLD_BELOW = 5  # training ratings of a user or an item
+_MOST_HELD_OUT = 2_000_000
+_LEAST_HELD_OUT = 50  # fewer rows would choose by chance
+_SLICE_STREAM = 0x51CE
+
+type Bounds = tuple[float | None, float | None]
+"""The ends of the rating scale, where the user has set them."""
+
+
+class ValidationSettings(Seeded):
+    validationShare: float = Field(0.1, ge=0, le=0.5)
+    """Share of the training ratings (at most 2 million) held back to stop early and to choose the settings
+    left unset. The model is then trained on all of them."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`rest` knows nothing of `held_out`, in anything that is derived from it."""
+
+    rest: TrainingSet
+    held_out: Matrix
+
+
+@dataclass(eq=False)
+class TrainingSet:
+    vocabulary: Vocabulary
+    ratings: Ratings
+    graph: TrustGraph | None
+    bounds: Bounds
+    count: int
+    scale: Scale
+
+    @classmethod
+    def build(
+        cls, vocabulary: Vocabulary, ratings: Matrix, graph: TrustGraph | None = None, bounds: Bounds = (None, None)
+    ) -> Self:
+        """Compute `ratings`, which are marked for storing, so that they no longer depend on the inputs."""
+
+        def describe(block: Block) -> list[float]:
+            weights = block.values.get("weight", np.ones(len(block.indices)))
+            values, total = block["rating"].astype(np.float64), weights.sum(dtype=np.float64)
+            mean = float(values @ weights / total) if total else 0.0
+            ends = values.min(initial=np.inf), values.max(initial=-np.inf)
+            return [len(values), total, mean, float(np.square(values - mean) @ weights), *ends]
+
+        counts, totals, means, squares, lows, highs = np.array(ratings.blocks.map(describe).collect()).T
+        if not totals.sum():
+            raise InputError("There are no ratings to train on.")
+        mean = float(means @ totals / totals.sum())
+        spread = float(np.sqrt((squares.sum() + np.square(means - mean) @ totals) / totals.sum()))
+        low, high = (
+            float(seen if given is None else given)
+            for given, seen in zip(bounds, (lows.min(), highs.max()), strict=True)
+        )
+        scale = Scale(mean, spread if lows.min() < highs.max() and spread else 1.0, low, high)
+        return cls(vocabulary, Ratings(ratings), graph, bounds, int(counts.sum()), scale)
+
+    @property
+    def by_user(self) -> Matrix:
+        return self.ratings.by_user
+
+    @memoised
+    def item_counts(self) -> VectorTable:
+        return row_counts(self.ratings.by_item())
+
+    @property
+    def user_counts(self) -> Blocks[np.ndarray]:
+        return self.by_user.blocks.map(lambda block: block.counts)
+
+    @property
+    def trust(self) -> TrustGraph:
+        if self.graph is None:
+            raise InputError("This model needs trust edges: pass --trust to a job, or call setTrust(trust) before fit.")
+        return self.graph
+
+    def ratings_frame(self) -> DataFrame:
+        """`user, item, rating`."""
+        return self.vocabulary.decode(self.by_user.entries(), "rating float")
+
+    def count_rated(self, pairs: DataFrame) -> int:
+        """How many of these `user` and `item` pairs are among the ratings."""
+        asked = self.vocabulary.pack_pairs(self.vocabulary.encode(pairs))
+        return int(self.by_user.blocks.map(lambda mine, theirs: mine.has(theirs).sum(), asked.blocks).sum())
+
+    def validation(self, settings: ValidationSettings) -> Validation | None:
+        """A seeded slice for choosing settings, or None where it would be too small to tell."""
+        share = min(settings.validationShare, _MOST_HELD_OUT / self.count)
+        return self.shared_slice(share, settings.seed, 0) if share * self.count >= _LEAST_HELD_OUT else None
+
+    @memoised
+    def shared_slice(self, share: float, seed: int, whole_users: float) -> Validation:
+        """A slice that is kept, so that a model, its twin and its trials share what is derived from it."""
+        return self.slice(0, share, seed, whole_users)
+
+    def slice(self, low: float, high: float, seed: int, whole_users: float = 0) -> Validation:
+        """Hold out the ratings whose seeded draw lies from `low` to below `high`, and all those of a share of users."""
+
+        def held(block: Block) -> np.ndarray:
+            drawn = uniform(seed ^ _SLICE_STREAM, block.row_ids, block.column_ids)
+            hidden = uniform(seed ^ _SLICE_STREAM, block.ids) < whole_users
+            return (low <= drawn) & (drawn < high) | block.expand_rows(hidden)
+
+        rest = self.by_user.map(lambda block: block.keep(~held(block))).store(now=False)
+        held_out = self.by_user.map(lambda block: block.keep(held(block))).store(now=False)
+        return Validation(self.build(self.vocabulary, rest, self.graph, self.bounds), held_out)

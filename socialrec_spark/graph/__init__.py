@@ -1,1 +1,0 @@
-"""PageRank influence and trust groups."""

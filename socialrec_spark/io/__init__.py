@@ -1,0 +1,1 @@
+"""File systems, and publishing a run on them."""

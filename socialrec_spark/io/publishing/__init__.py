@@ -1,0 +1,1 @@
+"""The parts behind `io.output`: leases, resumable stages, run folders and series of runs."""

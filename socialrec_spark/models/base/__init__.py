@@ -1,0 +1,1 @@
+"""What all methods share: settings, Params, and the base Estimators and Models."""

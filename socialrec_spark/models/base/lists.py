@@ -1,0 +1,78 @@
+"""Who asks for lists, and the table that they get."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.frames import to_frame
+from socialrec_spark.engine.matrix import Columns
+from socialrec_spark.engine.vector_table import VectorTable, compute_table
+from socialrec_spark.features.training_set import TrainingSet
+
+PEOPLE_SIGNALS = "similar_users", "trustees", "trusters", "two_hop_trust"
+SIGNALS = "taste", "similar_items", *PEOPLE_SIGNALS, "friends_taste", "popularity"
+"""The values of `led_by`."""
+_LISTED = "row int, rank int, column int, score double, trusted_raters int, led_by int"
+
+
+@dataclass(frozen=True)
+class Audience:
+    """One-column frames of ids. Without `users`, everyone in the index gets a list."""
+
+    users: DataFrame | None = None
+    allowed: DataFrame | None = None
+    blocked: DataFrame | None = None
+
+    def flags(self, training: TrainingSet) -> Blocks[np.ndarray]:
+        vocabulary = training.vocabulary
+        if self.users is None:
+            return vocabulary.partitioning.ids(vocabulary.users.size).map(lambda ids: np.ones(len(ids), bool))
+        return vocabulary.user_flags(self.users)
+
+    def popularity(self, training: TrainingSet) -> VectorTable:
+        """Each item's number of ratings, or NaN for one that must not be recommended."""
+        vocabulary, counts = training.vocabulary, training.item_counts()
+        rows = counts.own.map(lambda rows: np.where(rows > 0, rows, np.float32("nan")))
+        for ids, is_kept in ((self.allowed, True), (self.blocked, False)):
+            if ids is not None:
+                rows = rows.map(partial(_masked, is_kept), vocabulary.flags(vocabulary.items, ids))
+        return compute_table(rows, counts.size, 1)
+
+    def addressed(self, training: TrainingSet, lists: DataFrame) -> DataFrame:
+        """With ids for `row` and `column`. Every stranger gets the unknown user's list."""
+        index = training.vocabulary.users
+        named = (
+            index.frame.toDF("user", "row")
+            if self.users is None
+            else index.encode(self.users.toDF("user").dropna().distinct(), "user", "row")
+        )
+        items = training.vocabulary.items.decode(lists.withColumnRenamed("column", "item"), "item")
+        return items.join(named, "row", "inner").select("user", *items.columns[1:], F.col("row").alias("_row"))
+
+
+def lists_frame(
+    training: TrainingSet, entries: Blocks[Columns], audience: Audience, rated: bool, named: bool
+) -> DataFrame:
+    """`user, rank, item, score, trusted_raters, led_by`, then `predicted_rating` and `trustees` as asked."""
+    frame = to_frame(entries, _LISTED + (", predicted_rating double" if rated else ""))
+    lists = audience.addressed(training, frame.withColumn("led_by", F.array(*map(F.lit, SIGNALS))[F.col("led_by")]))
+    return (_with_names(training, lists) if named else lists).drop("_row")
+
+
+def _masked(is_kept: bool, counts: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    return np.where(flags[:, None] == is_kept, counts, np.float32("nan"))
+
+
+def _with_names(training: TrainingSet, lists: DataFrame) -> DataFrame:
+    users = training.vocabulary.users
+    trustees = users.decode(
+        to_frame(training.trust.trustees.entries(), "row int, column int").toDF("_row", "trustee"), "trustee"
+    )
+    offered = lists.where("trusted_raters > 0").select("_row", "item").join(trustees, "_row", "inner")
+    backed = offered.join(training.ratings_frame().toDF("trustee", "item", "rating"), ["trustee", "item"], "left_semi")
+    names = backed.groupBy("_row", "item").agg(F.sort_array(F.collect_set("trustee")).alias("trustees"))
+    return lists.join(names, ["_row", "item"], "left").select(*lists.columns, "trustees")

@@ -1,0 +1,249 @@
+"""`RecommenderModel`: a trained method, with the ratings and trust that it needs for scoring."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from socialrec_spark.data.clean import union
+from socialrec_spark.data.columns import quoted
+from socialrec_spark.data.ids import cast_id
+from socialrec_spark.data.inputs import Inputs
+from socialrec_spark.data.overlap import Overlap
+from socialrec_spark.engine.blocks import Blocks, Flags
+from socialrec_spark.engine.id_index import UNKNOWN, IdIndex
+from socialrec_spark.engine.matrix import Columns
+from socialrec_spark.engine.resources import collect_garbage, evaluated_once
+from socialrec_spark.errors import InputError
+from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
+from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.features.updating import changed_users, merged, realign, with_id_types
+from socialrec_spark.io.storage import Location
+from socialrec_spark.models.base.columns import cleaned, joined_by_pair, nested, require_columns
+from socialrec_spark.models.base.lists import Audience, lists_frame
+from socialrec_spark.models.base.ml import FittedModel
+from socialrec_spark.models.base.settings import ModelSettings, ServingSettings
+from socialrec_spark.models.persistence.saved_folder import SavedFolder
+
+
+class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
+    """What every recommendation method fits. It holds its training ratings and trust, which lists and fold-in need.
+
+    Its Params are the settings as they were settled in training.
+    """
+
+    training: TrainingSet
+    parameters: P
+    # It started from a model that had trained on ratings which `training` lacks, so they are not all that it has seen.
+    inherits_other_ratings = False
+    predicts_ratings: ClassVar[bool] = False
+    # After a fold-in: the model as it was trained, which still answers for everyone but the changed users.
+    _unfolded: Self | None = None
+    _changed: IdIndex
+
+    @classmethod
+    def create(cls, training: TrainingSet, settings: S, parameters: P, start: Self | None = None) -> Self:
+        """`start` is the earlier model that training went on from."""
+        model = cls(**dict(cls.settings_type.subset(settings)))
+        model.vocabulary, model.training, model.parameters = training.vocabulary, training, parameters
+        if start:
+            earlier = start.training
+            model.inherits_other_ratings = (
+                start.inherits_other_ratings or training.count_rated(earlier.ratings_frame()) < earlier.count
+            )
+        return model
+
+    @abstractmethod
+    def lists(self, audience: Audience, serving: ServingSettings) -> Blocks[Columns]:
+        """Stored entries with `rank`, `score` and the reasons."""
+
+    def tables(self) -> dict[str, Callable[[], DataFrame]]:
+        """The method's own intermediate results, for a job to publish."""
+        return {}
+
+    def parameters_in(self, training: TrainingSet) -> P:
+        return realign(self.parameters, self.vocabulary, training.vocabulary)
+
+    def _refit_users(self, training: TrainingSet, changed: Flags) -> P:
+        """The parameters with the flagged users solved again from `training`, which holds their new rows."""
+        raise InputError("This kind of model cannot take in new ratings. Train it again.")
+
+    def answer(self, rows: DataFrame, ask: Callable[[Self, DataFrame], DataFrame], user: str = "user") -> DataFrame:
+        """What `ask` makes of `rows`. After a fold-in, it puts unchanged users to the model as it was trained."""
+        if self._unfolded is None:
+            return ask(self, rows)
+        marked = self._changed.encode(rows, user, "_changed")
+        changed, others = (marked.where(f"_changed {test} {UNKNOWN}").drop("_changed") for test in ("!=", "="))
+        return ask(self, changed).unionByName(ask(self._copyValues(self._unfolded), others))
+
+    def recommend(
+        self,
+        top: int = 10,
+        users: DataFrame | None = None,
+        allowed: DataFrame | None = None,
+        blocked: DataFrame | None = None,
+        **serving: Any,
+    ) -> DataFrame:
+        """Make recommendation lists. None holds an item that its user has rated.
+
+        Args:
+            top: The length of each list.
+            users: Who gets a list, in the user column; by default everyone. A stranger gets the most popular items.
+            allowed: The only items that may be listed, in the item column.
+            blocked: Items that are never listed, in the item column.
+            **serving: `minRating` and `nameTrustees`.
+
+        Returns:
+            `user, rank, item, score, trusted_raters, led_by`, and from a rating model `predicted_rating`.
+        """
+        if top < 1:
+            raise InputError(f"A list needs at least one entry, not {top}.")
+        names = self.columns
+        ids = [_ids(users, names.userCol), _ids(allowed, names.itemCol), _ids(blocked, names.itemCol)]
+        collect_garbage()
+        self._check_ids(Audience(*ids))
+        return self.lists_for(Audience(*ids), ServingSettings.parse({"top": top, **serving}))
+
+    def lists_for(self, audience: Audience, serving: ServingSettings) -> DataFrame:
+        def ask(model: RecommenderModel, users: DataFrame | None) -> DataFrame:
+            asking = replace(audience, users=users)
+            return model.lists_frame(model.lists(asking, serving), asking, serving)
+
+        if self._unfolded is None:
+            return ask(self, audience.users)
+        types, old = self.vocabulary.id_types, self._unfolded.vocabulary.id_types
+        everyone = [
+            with_id_types(model.vocabulary.users.frame.selectExpr("id AS user"), types)
+            for model in (self, self._unfolded)
+        ]
+
+        def ask_in_our_types(model: RecommenderModel, users: DataFrame) -> DataFrame:
+            lists = ask(model, users)
+            lists = lists.withColumn("item", cast_id(F.col("item"), lists.schema["item"].dataType, types["item"]))
+            if serving.nameTrustees and model is not self:
+                return lists.withColumn(
+                    "trustees", F.transform("trustees", lambda one: cast_id(one, old["user"], types["user"]))
+                )
+            return lists
+
+        return self.answer(union(everyone) if audience.users is None else audience.users.toDF("user"), ask_in_our_types)
+
+    def lists_frame(self, entries: Blocks[Columns], audience: Audience, serving: ServingSettings) -> DataFrame:
+        """A saved model's `nameTrustees` is not inherited: names are given only to whoever asks for them."""
+        return lists_frame(self.training, entries, audience, self.predicts_ratings, serving.nameTrustees)
+
+    def recommendForAllUsers(self, numItems: int) -> DataFrame:
+        """Everyone's list, in the shape that MLlib gives.
+
+        Args:
+            numItems: The length of each list.
+
+        Returns:
+            The user column, and an array of `recommendations`.
+        """
+        return self._nested(self.recommend(numItems))
+
+    def recommendForUserSubset(self, dataset: DataFrame, numItems: int) -> DataFrame:
+        """Some users' lists, in the shape that MLlib gives.
+
+        Args:
+            dataset: Who gets a list, in the user column.
+            numItems: The length of each list.
+
+        Returns:
+            The user column, and an array of `recommendations`.
+        """
+        return self._nested(self.recommend(numItems, dataset))
+
+    def foldIn(self, ratings: DataFrame | None = None, trust: DataFrame | None = None) -> Self:
+        """Take in new rows without training again. KGR and the paper's form of `InfluenceMF` cannot.
+
+        Args:
+            ratings: New ratings, which replace older ones of the same pairs. Counts add up.
+            trust: New edges. One of strength 0 or less withdraws that edge.
+
+        Returns:
+            A new model in which users whose own rows changed are solved again. All other users' answers stay the same.
+        """
+        with cleaned(ratings, trust, self.columns, self.settings, like=self.vocabulary.id_frames()) as inputs:
+            return self.updated(inputs)
+
+    def updated(self, inputs: Inputs) -> Self:
+        if inputs.ratings is None and inputs.trust is None:
+            return self
+        settings, partitioning = self.settings, self.vocabulary.partitioning
+        changed = IdIndex.build(changed_users(self.training, inputs, settings), partitioning)
+        if changed.size == 1:
+            return self
+        training = merged(self.training, inputs, settings)
+        parameters = self._refit_users(training, training.vocabulary.user_flags(changed.frame.select("id")))
+        model = self.create(training, settings, parameters)
+        model.inherits_other_ratings = self.inherits_other_ratings
+        model._unfolded, model._changed = self._unfolded or self.copy(), changed
+        if self._unfolded:
+            ids = [index.frame.selectExpr("id AS user") for index in (self._changed, changed)]
+            model._changed = IdIndex.build(
+                union([with_id_types(one, training.vocabulary.id_types) for one in ids]), partitioning
+            )
+        return model.setParams(**dict(self.columns))
+
+    def _check_ids(self, audience: Audience) -> None:
+        """Strangers may ask for lists, but items that match nothing, or ids in another spelling, are a mistake."""
+        for name, ids in vars(audience).items():
+            space, index = ("user", self.vocabulary.users) if name == "users" else ("item", self.vocabulary.items)
+            if ids is not None and not index.encode(ids, "id", "index").where(f"index = {UNKNOWN}").isEmpty():
+                known = {space: self.vocabulary.id_frames()[space]}
+                Overlap({name: ids.toDF(space)}, known).check(name, may_be_new=name == "users")
+
+    def _nested(self, lists: DataFrame) -> DataFrame:
+        names = {"user": self.columns.userCol, "item": self.columns.itemCol, "predicted_rating": "rating"}
+        return nested(lists, "user", lists.columns[2:], names)
+
+    def _score(self, rows: DataFrame) -> DataFrame:
+        return self.answer(
+            rows, lambda model, theirs: joined_by_pair(model.vocabulary, theirs, model._predict), "_user"
+        )
+
+    def _parts(self) -> dict[str, Any]:
+        graph = self.training.graph
+        return {
+            "ratings": self.training.by_user,
+            "trust": graph and graph.trustees,
+            "user_influence": graph and influence_table.known(graph, self.settings),
+            "inherits_other_ratings": self.inherits_other_ratings,
+        }
+
+    def _restore(self, parts: dict[str, Any]) -> None:
+        settings, graph = self.settings, parts["trust"] and TrustGraph(self.vocabulary, parts["trust"])
+        if parts["user_influence"]:
+            influence_table.remember(graph, settings, result=parts["user_influence"])
+        self.training = TrainingSet.build(
+            self.vocabulary, parts["ratings"], graph, (settings.ratingMin, settings.ratingMax)
+        )
+        self.inherits_other_ratings = parts.get("inherits_other_ratings", False)
+
+    def _save_data(self, folder: Location) -> None:
+        super()._save_data(folder)
+        if self._unfolded:
+            self._unfolded._save_data(folder / "unfolded")
+            self._changed.frame.write.parquet(str(folder / "changed_users"))
+
+    def _load_data(self, folder: SavedFolder) -> None:
+        super()._load_data(folder)
+        if folder.has("unfolded"):
+            unfolded: Any = self.copy()
+            unfolded._load_data(folder / "unfolded")
+            self._unfolded = unfolded
+            self._changed = IdIndex.load(folder.read_table("changed_users"), self.vocabulary.partitioning)
+
+
+def _ids(frame: DataFrame | None, column: str) -> DataFrame | None:
+    if frame is None:
+        return None
+    if len(frame.columns) > 1:
+        require_columns(frame, [column])
+        frame = frame.select(quoted(column))
+    return evaluated_once(frame.toDF("id"), "id")

@@ -1,0 +1,1 @@
+"""SocialRanker: signals of what a user would choose next, and learnt weights that combine them."""

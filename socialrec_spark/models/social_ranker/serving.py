@@ -1,0 +1,62 @@
+"""From a ranker to lists: filter, score, cut, and give the reasons."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.matrix import Block, Columns, Matrix
+from socialrec_spark.engine.solvers.factors import Factors
+from socialrec_spark.engine.solvers.top import best_first
+from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.kernels import choice
+from socialrec_spark.models.base.lists import SIGNALS, Audience
+from socialrec_spark.models.base.settings import ModelSettings
+from socialrec_spark.models.social_ranker.signals import candidates, degrees, most_popular
+from socialrec_spark.models.social_ranker.training import Ranker
+from socialrec_spark.progress import stage
+
+_DISLIKE_DEVIATIONS = 0.75
+
+
+def make_lists(
+    training: TrainingSet, settings: ModelSettings, ranker: Ranker, rating_filter: Factors | None, audience: Audience
+) -> Blocks[Columns]:
+    """Stored entries with `rank`, `score`, the reasons, and `predicted_rating` if there is a `rating_filter`."""
+    weights, top = np.array(ranker.weights), settings.top
+
+    def cut(block: Block, known: np.ndarray, linked: np.ndarray, verdict: Mapping[str, np.ndarray] = {}) -> Columns:
+        score, leader = choice.utilities(block.indptr, block["signals"], choice.gates(known, linked), weights)
+        reasons = {"trusted_raters": block["trusted_raters"], "led_by": leader}
+        popularity = block["signals"][:, SIGNALS.index("popularity")]
+        liked = block.with_values(score=score, popularity=popularity, **reasons, **verdict)
+        return best_first(liked.keep(verdict["liked"]) if verdict else liked, top)
+
+    with stage("Lists"):
+        wanted, popularity = audience.flags(training), audience.popularity(training)
+        found = candidates(training, settings, (ranker.users, ranker.items), wanted, popularity).store(now=False)
+        verdicts = [_judge(training, found, rating_filter, settings.minRating)] if rating_filter else []
+        return found.blocks.map(cut, training.user_counts, degrees(training, settings), *verdicts).store()
+
+
+def popular_lists(training: TrainingSet, top: int, audience: Audience) -> Blocks[Columns]:
+    """The baseline: the most rated items that each user has not rated."""
+    found = most_popular(training, audience.flags(training), audience.popularity(training), top)
+    return (
+        found.blocks.map(lambda block: best_first(block, top))
+        .map(lambda own: own | {"popularity": own["score"]})
+        .store()
+    )
+
+
+def _judge(training: TrainingSet, found: Matrix, rating_filter: Factors, least: float | None) -> Blocks[Columns]:
+    scale, margin = rating_filter.scale, _DISLIKE_DEVIATIONS * training.scale.unit
+
+    def verdict(block: Block, predicted: np.ndarray, users: np.ndarray) -> Columns:
+        usual = np.minimum(scale.rating(users[:, 0]), scale.mean)
+        return {
+            "predicted_rating": predicted,
+            "liked": predicted >= (block.expand_rows(usual - margin) if least is None else least),
+        }
+
+    return found.blocks.map(verdict, rating_filter.predict(found), rating_filter.users.own)

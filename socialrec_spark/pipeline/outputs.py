@@ -1,0 +1,49 @@
+"""Publish a final model, and what was asked of it."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from socialrec_spark.data.ids import cast_id
+from socialrec_spark.evaluation.ratings import score
+from socialrec_spark.models.base.lists import Audience
+from socialrec_spark.models.base.model import RecommenderModel
+from socialrec_spark.models.base.settings import ServingSettings
+from socialrec_spark.models.kgr.estimator import KGRModel
+from socialrec_spark.models.rating import RatingModel
+from socialrec_spark.pipeline.context import Run
+from socialrec_spark.progress import note
+
+
+def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False) -> None:
+    """Predictions for --pairs, and the lists."""
+    pairs, serving = run.inputs.pairs, run.request.settings(ServingSettings)
+    if isinstance(model, RatingModel) and pairs is not None:
+        run.publish("pair_predictions", lambda: model.answer(pairs, _predicted))
+    if isinstance(model, KGRModel) and for_groups:
+        if model.parameters.report:
+            note("frank_wolfe", model.parameters.report)
+        if serving.top:
+            run.publish("group_recommendations", lambda: model.group_lists(serving.top))
+    elif serving.top:
+        if isinstance(model, RatingModel):
+            model.fitRanker()  # it belongs in the saved model, even if an earlier attempt wrote the lists
+        run.publish("recommendations", lambda: model.lists_for(audience_of(run, model), serving))
+
+
+def publish_model(run: Run, model: RecommenderModel) -> None:
+    with run.output.resumable("model") as step:
+        if not step.done:
+            model.write().session(run.spark).save(str(step.folder))
+
+
+def audience_of(run: Run, model: RecommenderModel) -> Audience:
+    """Those named by --users, or else everyone in any input."""
+    inputs, index, users = run.inputs, model.vocabulary.users, run.inputs.users
+    if users is None and inputs.test is not None:
+        known = index.frame.select(cast_id(F.col("id"), index.type, inputs.test.schema["user"].dataType))
+        users = known.union(inputs.test.select("user"))
+    return Audience(users, inputs.allowed, inputs.blocked)
+
+
+def _predicted(model: RatingModel, pairs: DataFrame) -> DataFrame:
+    return score(model.training, pairs, model, {}).drop("_user_ratings", "_item_ratings")

@@ -1,0 +1,102 @@
+"""A training job: score a method on held-out ratings beside its baselines, then train it on everything."""
+
+import json
+from contextlib import ExitStack
+from typing import cast
+
+import pandas as pd
+import tomli_w
+from pyspark.sql import DataFrame
+
+from socialrec_spark.errors import InputError
+from socialrec_spark.evaluation.splits import SplitSettings, split
+from socialrec_spark.evaluation.tuning import TuningSettings, fit_tuned
+from socialrec_spark.features.graph.pagerank import InfluenceSettings
+from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
+from socialrec_spark.features.preparing import index, pack_graph, pack_training_set
+from socialrec_spark.io.output import Step
+from socialrec_spark.models.base.estimator import Recommender
+from socialrec_spark.models.base.settings import ModelSettings
+from socialrec_spark.models.kgr.estimator import KGRModel
+from socialrec_spark.models.registry import METHODS
+from socialrec_spark.pipeline.context import Run
+from socialrec_spark.pipeline.outputs import publish_answers, publish_model
+from socialrec_spark.pipeline.scoring import publish_scores, score_fold
+from socialrec_spark.pipeline.warm_start import starting_model
+from socialrec_spark.progress import journal_notes, note, stage
+from socialrec_spark.report.aggregates import degree_distributions
+
+
+def train(run: Run) -> None:
+    inputs, trials = run.inputs, run.request.settings(TuningSettings).trials
+    method, settings = _method_and_settings(run)
+    earlier = starting_model(run, method, settings)
+
+    vocabulary = index(inputs, settings)
+    graph = pack_graph(vocabulary, inputs.trust, durable=True)
+    if graph and METHODS[run.request.method].uses_influence:
+        _publish_influence(run, graph, settings)
+
+    model, steps = None, []
+    for fold in split(inputs, run.request.settings(SplitSettings)):
+        with run.output.resumable(f"fold-{fold.number}", publish=False) as step:
+            if not step.done:
+                model = None  # frees the last fold's caches
+                # An earlier model may have seen the rows that a fold holds out, though not those of --test.
+                start = earlier if inputs.test is not None else None
+                model = fit_tuned(method, fold.training_set(vocabulary, graph, settings), settings, trials, start)
+                step.save_value(model.settings.model_dump(mode="json"), "settings")
+                step.save_value(journal_notes(), "notes")
+                alone = method.without_trust(settings).replace(listTrust=False)
+                score_fold(run, step, fold, model, twin=fit_tuned(method, model.training, alone, trials))
+        steps.append(step)
+    publish_scores(run, steps)
+    chosen = _publish_choices(run, steps[-1], settings)
+
+    if model is None or inputs.test is None:
+        model = None
+        everything = pack_training_set(vocabulary, cast(DataFrame, inputs.ratings), graph, settings)
+        model = method.train(everything, method.inherit_settings(settings, earlier) if earlier else chosen, earlier)
+    with stage("Writing"):
+        note("degrees", degree_distributions(model.training))
+        for name, table in model.tables().items():
+            run.publish(name, table)
+        publish_answers(run, model, for_groups=isinstance(model, KGRModel))
+        publish_model(run, model)
+
+
+def _method_and_settings(run: Run) -> tuple[type[Recommender], ModelSettings]:
+    method, inputs = METHODS[run.request.method], run.inputs
+    settings = cast(ModelSettings, run.request.settings(run.request.groups[0]))
+    if (
+        method.needs_trust
+        and inputs.trust is None
+        and inputs.groups is None
+        and settings != method.without_trust(settings)
+    ):
+        raise InputError("--trust is missing: this method needs to know who trusts whom.")
+    if inputs.pairs is not None and settings.feedback == "implicit":
+        raise InputError("--pairs asks for predicted ratings, and implicit feedback has none.")
+    note("model", method.name)
+    return method.for_feedback(settings), settings
+
+
+def _publish_influence(run: Run, graph: TrustGraph, settings: InfluenceSettings) -> None:
+    """It depends on trust alone, so every fold that sees the whole graph shares it."""
+    with stage("PageRank"), ExitStack() as caches:
+        ranks = run.publish("influence", lambda: graph.ranks(settings, caches))
+        influence_table.remember(graph, settings, result=graph.table_of(ranks))
+
+
+def _publish_choices(run: Run, step: Step, given: ModelSettings) -> ModelSettings:
+    """The settings that the fold's model settled, and what it noted on the way, which its twin has since replaced."""
+    chosen, notes = given.parse(given.model_dump() | step.value("settings")), step.value("notes")
+    for key, value in notes.items():
+        note(key, value)
+    note("chosen", {key: value for key, value in chosen if value != getattr(given, key)})
+    if "trials" in notes:
+        trials = pd.DataFrame(notes["trials"])
+        schema = "trial int, metric string, value double, settings string"
+        run.publish_small("trials", trials.assign(settings=trials.settings.map(json.dumps)), schema)
+        run.output.text("best.toml", tomli_w.dumps(chosen.model_dump(exclude_defaults=True)))
+    return chosen

@@ -1,0 +1,58 @@
+"""Small summaries of a run's large tables, computed on Spark and kept in run.json for the charts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from socialrec_spark.data.clean import union
+from socialrec_spark.engine.matrix import Block
+from socialrec_spark.features.training_set import TrainingSet
+
+_CALIBRATION_BINS = 16
+
+
+def degree_distributions(training: TrainingSet) -> dict[str, list[list[int]]]:
+    """[degree, how many have from that to below twice that]."""
+    matrices = {"ratings per user": training.by_user, "ratings per item": training.ratings.by_item()}
+    if training.graph:
+        matrices["trustees per user"] = training.graph.trustees
+
+    def histograms(*blocks: Block) -> np.ndarray:
+        counts = [block.counts for block in blocks]
+        return np.array([np.bincount(np.log2(values[values > 0]).astype(int), minlength=32) for values in counts])
+
+    first, *rest = (matrix.blocks for matrix in matrices.values())
+    totals = first.map(histograms, *rest).sum()
+    return {
+        name: [[2**power, int(count)] for power, count in enumerate(row) if count]
+        for name, row in zip(matrices, totals, strict=True)
+    }
+
+
+def summarise(tables: Mapping[str, DataFrame], scale: list[float] | None) -> dict[str, Any]:
+    """For each chart, rows of [bin, rows, mean x, mean y]. One Spark action serves them all."""
+    source = "CASE WHEN neighbours = 0 THEN 'trustees alone' WHEN trustees = 0 THEN 'neighbours alone' ELSE 'both' END"
+    low, high = scale or (0, 0)
+    band = f"floor((prediction - {low}D) / {(high - low) / _CALIBRATION_BINS or 1}D)"
+    charts = {  # the table, then SQL for the bin, x and y
+        "calibration": ("predictions" if scale else "", band, "prediction", "rating"),
+        "influence": ("influence", "floor(log2(pagerank))", "pagerank", "0"),
+        "pseudo_sources": ("pseudo_ratings", source, "weight", "0"),
+        "led_by": ("recommendations", "led_by", "trusted_raters", "0"),
+    }
+    parts = {
+        chart: tables[table].selectExpr(
+            f"'{chart}' AS chart", f"string({key}) AS bin", f"double({x}) AS x", f"double({y}) AS y"
+        )
+        for chart, (table, key, x, y) in charts.items()
+        if table in tables
+    }
+    if not parts:
+        return {}
+    found = sorted(
+        union(list(parts.values())).groupBy("chart", "bin").agg(F.count("*"), F.avg("x"), F.avg("y")).collect()
+    )
+    return {chart: [list(row[1:]) for row in found if row.chart == chart] for chart in parts}

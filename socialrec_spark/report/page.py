@@ -1,0 +1,78 @@
+"""The report as one self-contained page."""
+
+import base64
+import io
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment
+
+from socialrec_spark.evaluation.ratings import over_folds
+from socialrec_spark.report.summary import results_table
+
+_TOO_SMALL = 0.0002  # of the twin's figure
+_CLEANED = "read", "rows", "repeats", "self_trust", "distrust", "zero_counts", "bad"
+
+
+def verdicts(record: Mapping[str, Any], metrics: pd.DataFrame) -> list[str]:
+    """Is this run good, and did trust help?"""
+    means, model = over_folds(metrics), record["model"]
+    twin = next((name for name in ("no_trust", f"{model}_no_trust") if name in set(metrics.model)), None)
+
+    def gain(rival: str | None, segment: str, metric: str) -> float | None:
+        ours, theirs = (means.get((name, segment, metric)) for name in (model, rival))
+        return (ours - theirs) / theirs * (-1 if metric == "rmse" else 1) if ours is not None and theirs else None
+
+    found = [f"It failed a quality gate and was not published. {failure}" for failure in record.get("failed_gates", [])]
+    for metric, rival, what in (
+        ("rmse", "biases", "the bias model's"),
+        ("ndcg", "popularity", "that of the most popular items"),
+    ):
+        if (share := gain(rival, "all", metric)) is not None:
+            found.append(f"{metric.upper()} is {means[model, 'all', metric]:.4f}, {_by(share)} than {what}.")
+    for metric, subject in (("rmse", "predicted ratings"), ("ndcg", "lists")):
+        if (share := gain(twin, "all", metric)) is not None:
+            effect = "made no real difference to" if abs(share) < _TOO_SMALL else "helped" if share > 0 else "harmed"
+            cold = gain(twin, "cold_users", metric)
+            for_cold = "" if cold is None else f", and {_by(cold)} for users with under five ratings"
+            found.append(f"Trust {effect} the {subject}: {metric.upper()} is {_by(share)} than without it{for_cold}.")
+    return found or ["Nothing was held out, so this run has no metrics."]
+
+
+def _by(gain: float) -> str:
+    return f"{abs(gain):.2%} {'better' if gain >= 0 else 'worse'}"
+
+
+def render(record: Mapping[str, Any], metrics: pd.DataFrame, brief: bool = False) -> str:
+    """The page, or if `brief` its verdict and table as a fragment for a notebook. All text is escaped."""
+    inputs = {
+        name: counts for name, counts in record["inputs"].items() if isinstance(counts, dict) and "read" in counts
+    }
+    cleaned = pd.DataFrame(
+        [[counts.get(key, 0) for key in _CLEANED] for counts in inputs.values()], list(inputs), _CLEANED
+    )
+    template = Environment(autoescape=True).from_string((files(__package__) / "page.html.jinja").read_text("utf-8"))
+    return template.render(
+        record=record,
+        brief=brief,
+        verdicts=verdicts(record, metrics),
+        results=results_table(metrics) if len(metrics) else pd.DataFrame(),
+        cleaned=cleaned.rename(columns={"rows": "kept"}),
+        inputs=inputs,
+        charts={} if brief else _pictures(record, metrics),
+    )
+
+
+def _pictures(record: Mapping[str, Any], metrics: pd.DataFrame) -> dict[str, str]:
+    import matplotlib  # slow to import, and a run may go without a report
+
+    from socialrec_spark.report.charts import charts
+
+    pictures = {}
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}):
+        for title, figure in charts(record, metrics).items():
+            figure.savefig(buffer := io.BytesIO(), format="svg")
+            pictures[title] = base64.b64encode(buffer.getvalue()).decode()
+    return pictures

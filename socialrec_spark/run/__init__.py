@@ -1,1 +1,0 @@
-"""The batch jobs: command line, session, publishing and report."""

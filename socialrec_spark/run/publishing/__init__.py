@@ -1,1 +1,0 @@
-"""The parts behind `run.output`: claims, resumable stages, run folders and series of runs."""

@@ -1,0 +1,1 @@
+"""Starting a session, its JARs, and every private Spark call."""

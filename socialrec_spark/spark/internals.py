@@ -1,0 +1,115 @@
+"""Every private Spark call, each with its reason. tests/spark/test_internals.py fails if Spark changes one."""
+
+import gc
+import socket
+import sys
+import traceback
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pyspark import RDD, Broadcast, SparkConf, SparkContext
+from pyspark.sql import DataFrame, SparkSession
+
+_modules_frozen = 0
+
+
+def start_jvm(conf: SparkConf) -> None:
+    """spark-submit's options can be read only through the JVM, and a context would fix them before we add ours."""
+    SparkContext._ensure_initialized(conf=conf)
+
+
+def jvm() -> Any:
+    """The driver's Java classes. PySpark has no call for Hadoop's file systems, the heap's size or a collection."""
+    return SparkContext._jvm
+
+
+def java_array(kind: Any, *values: Any) -> Any:
+    """For a Java method with variable arguments, which Py4J cannot fill."""
+    array = SparkContext._gateway.new_array(kind, len(values))  # type: ignore[union-attr]
+    for place, value in enumerate(values):
+        array[place] = value
+    return array
+
+
+def hadoop_configuration(spark: SparkSession) -> Any:
+    """With the session's own settings, as Spark's readers and writers see it."""
+    return spark._jsparkSession.sessionState().newHadoopConf()
+
+
+def jar_class_loader(spark: SparkSession) -> Any:
+    """The loader that `ADD JAR` extends. A thread's own loader misses what other threads added."""
+    return spark._jsparkSession.sharedState().jarClassLoader()
+
+
+def is_stopped(spark: SparkSession) -> bool:
+    """Any public call on a stopped session fails with an unspecific error."""
+    return spark.sparkContext._jsc is None
+
+
+def java_stack_trace(error: BaseException) -> str:
+    """PySpark keeps the Java causes of the exceptions that it converts out of their text."""
+    return getattr(error, "_stackTrace", None) or ""
+
+
+def restore_checkpoint_folder(spark: SparkSession, folder: str | None) -> None:
+    """`setCheckpointDir` cannot unset the folder, and adds a new one below any that it is given."""
+    getattr(spark.sparkContext._jsc.sc(), "checkpointDir_$eq")(jvm().scala.Option.apply(folder))
+
+
+def source_bytes(frame: DataFrame) -> int:
+    """The size of what the plan reads, as the optimiser knows it without a job. Above 2^62 if it does not."""
+    leaves = frame._jdf.queryExecution().optimizedPlan().collectLeaves()
+    return sum(int(str(leaves.apply(n).stats().sizeInBytes())) for n in range(leaves.size()))
+
+
+def detached(frame: DataFrame) -> DataFrame:
+    """The same rows behind a plan of their own, which Spark can neither plan anew nor take for another's.
+
+    The public `localCheckpoint` would lose them with an executor, and `checkpoint` needs a folder.
+    """
+    spark, rows = frame.sparkSession, frame._jdf.queryExecution().toRdd()
+    return DataFrame(spark._jsparkSession.internalCreateDataFrame(rows, frame._jdf.schema(), False), spark)
+
+
+def materialise(rdd: RDD) -> None:
+    """`RDD.count` would send every cached value back to a Python worker."""
+    rdd._jrdd.count()
+
+
+def aligned_union(rdds: Sequence[RDD]) -> RDD:
+    """The JVM's union lines up partitions under a shared partitioner. PySpark's would first pickle them again."""
+    return RDD(reduce(lambda left, right: left.union(right), [rdd._jrdd for rdd in rdds]), rdds[0].context)
+
+
+def weak_reference(user: RDD | Broadcast) -> Any:
+    """To the JVM's own object, which lives for as long as Spark may recompute from it."""
+    return jvm().java.lang.ref.WeakReference(user._jrdd.rdd() if isinstance(user, RDD) else user._jbroadcast)
+
+
+def broadcast_file(broadcast: Broadcast) -> Path:
+    """The driver's own copy, which Spark leaves on disk until the session ends."""
+    return Path(str(broadcast._path))
+
+
+def unpersist_labelled(spark: SparkSession, call_site: str) -> None:
+    """GraphFrames caches RDDs that it gives no handle on. Other threads' caches must stay."""
+    for rdd in spark.sparkContext._jsc.getPersistentRDDs().values():
+        if rdd.toString().endswith(call_site):
+            rdd.unpersist(False)
+
+
+def tune_worker() -> None:
+    """Spare a reused Python worker two delays that are each longer than one of our tasks."""
+    global _modules_frozen
+    # The JVM holds back a task's input until its command is acknowledged, which Linux puts off for 40 ms.
+    for frame, _ in traceback.walk_stack(None):
+        connection = frame.f_locals.get("sock") if frame.f_code.co_name == "worker" else None
+        if getattr(connection, "family", None) in (socket.AF_INET, socket.AF_INET6) and hasattr(socket, "TCP_QUICKACK"):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # type: ignore[union-attr]
+    # After each task Spark collects garbage, which walks every object of every imported library.
+    if len(sys.modules) != _modules_frozen:
+        _modules_frozen = len(sys.modules)
+        gc.collect()
+        gc.freeze()
