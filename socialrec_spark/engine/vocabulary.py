@@ -31,7 +31,7 @@ class PartitioningSettings(Settings):
     """Larger factor tables are routed block to block. By default an eighth of the driver's heap, up to 256."""
     mapFiles: bool = True
     """With a local master, pass large arrays between processes as mapped files instead of through the JVM.
-    Blocks then share one copy of the ratings that they borrow, whatever `broadcastMegabytes` is."""
+    Blocks then share one copy of their neighbours' ratings, whatever `broadcastMegabytes` is."""
 
     def partitioning(self, spark: SparkSession, entries: int) -> Partitioning:
         cores = min(spark.sparkContext.defaultParallelism, 1 + entries // _ENTRIES_PER_CORE)

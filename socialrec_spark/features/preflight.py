@@ -40,19 +40,19 @@ def preflight(inputs: Inputs, vocabulary: Vocabulary, settings: PreparationSetti
     pairs = _total(inputs.ratings.groupBy("item").count(), F.pow("count", 2))
     compared = min(pairs, settings.budget(ratings))
     per_user = settings.added_ratings_per_user()
-    borrowed = min(users * items, _offered(inputs, users, settings) if per_user is None else users * per_user)
+    added = min(users * items, _offered(inputs, users, settings) if per_user is None else users * per_user)
     cores = spark.sparkContext.defaultParallelism
     if compared > _PAIRS_PER_CORE * cores:
         raise InputError(
             f"Comparing {compared:,} pairs of ratings on {cores} cores would take all day. Lower pairBudget."
         )
-    if borrowed > _ADDED_PER_CORE * cores:
+    if added > _ADDED_PER_CORE * cores:
         raise InputError(
-            f"Up to {borrowed:,} borrowed ratings are too many for {cores} cores. "
+            f"Up to {added:,} added ratings are too many for {cores} cores. "
             "Set maxPseudoRatings (for KGR, maxGroupSize) to a small number such as 20."
         )
     entries, width = (
-        ratings + max(borrowed, edges, users * min(items, settings.candidates_per_user())),
+        ratings + max(added, edges, users * min(items, settings.candidates_per_user())),
         getattr(settings, "rank", 0) + 1,
     )
 
@@ -75,12 +75,12 @@ def preflight(inputs: Inputs, vocabulary: Vocabulary, settings: PreparationSetti
         blocks *= 2
     # `pairs` is the work of an exact search for neighbours, and `pseudo_ratings` an upper bound.
     work = {"users": users - 1, "items": items - 1, "pairs": pairs, "pairs_compared": compared}
-    note("preflight", work | {"pseudo_ratings": borrowed, "blocks": blocks, "task_megabytes": megabytes(blocks)})
+    note("preflight", work | {"pseudo_ratings": added, "blocks": blocks, "task_megabytes": megabytes(blocks)})
     return blocks
 
 
 def _offered(inputs: Inputs, users: int, settings: PreparationSettings) -> int:
-    """The ratings that all trustees lend, and as many again for each neighbour as an average user has."""
+    """The ratings of all trustees, and as many again for each neighbour as an average user has."""
     assert inputs.ratings is not None
     from_neighbours = inputs.count("ratings") * min(users, getattr(settings, "neighbours", 0))
     if inputs.trust is None:

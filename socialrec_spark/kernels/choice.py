@@ -54,8 +54,8 @@ def utilities(
     return score, leader
 
 
-def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarray, picked: np.ndarray) -> np.ndarray:
-    """Maximise the likelihood of `picked`, a weight per candidate, under a Gaussian prior. No user's row is empty."""
+def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """Maximise the likelihood of `hits`, a weight per candidate, under a Gaussian prior. No user's row is empty."""
     from scipy.optimize import minimize  # only the driver needs it
 
     prior, rows, starts = prior_weights(signals.shape[1]), row_indices(indptr), indptr[:-1]
@@ -64,9 +64,9 @@ def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarra
     terms = np.column_stack([term for k in range(signals.shape[1]) for term in _terms(indptr, signals, k)])
     terms -= (np.add.reduceat(terms, starts) / np.diff(indptr)[:, None]).astype(np.float32)[rows]
     design = (user_gates[rows, :, None] * terms[:, None, :]).reshape(len(rows), -1)
-    picks = np.add.reduceat(picked, starts)[rows]
+    totals = np.add.reduceat(hits, starts)[rows]
     # In coordinates that whiten the design, L-BFGS needs tens of steps instead of hundreds.
-    curvature = (design.T * (picks / np.diff(indptr)[rows]).astype(np.float32)) @ design
+    curvature = (design.T * (totals / np.diff(indptr)[rows]).astype(np.float32)) @ design
     strengths, basis = np.linalg.eigh(curvature.astype(np.float64))
     whiten = basis / np.sqrt(np.maximum(strengths, 0) + _PRIOR_STRENGTH)
 
@@ -75,8 +75,8 @@ def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarra
         score = (design @ (prior.ravel() + shift).astype(np.float32)).astype(np.float64)
         score -= np.maximum.reduceat(score, starts)[rows]
         log_chance = score - np.log(np.add.reduceat(np.exp(score), starts))[rows]
-        slope = (picks * np.exp(log_chance) - picked).astype(np.float32) @ design + _PRIOR_STRENGTH * shift
-        return _PRIOR_STRENGTH * shift @ shift / 2 - picked @ log_chance, slope @ whiten
+        slope = (totals * np.exp(log_chance) - hits).astype(np.float32) @ design + _PRIOR_STRENGTH * shift
+        return _PRIOR_STRENGTH * shift @ shift / 2 - hits @ log_chance, slope @ whiten
 
     best = minimize(loss, np.zeros(prior.size), jac=True, method="L-BFGS-B", options={"maxiter": 50, "ftol": 1e-7})
     return prior + (whiten @ best.x).reshape(prior.shape)

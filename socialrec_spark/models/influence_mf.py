@@ -83,7 +83,7 @@ class InfluenceMF(RatingRecommender[InfluenceMFSettings, InfluenceMFModel]):
 
     name, settings_type, model_type = "influence_mf", InfluenceMFSettings, InfluenceMFModel
     summary = "Train trust-influence MF, score it, and write predictions and lists."
-    start_keys = "feedback", "form", "rank"
+    start_keys = "form", "rank"
 
     @classmethod
     def choose_settings(cls, training: TrainingSet, settings: InfluenceMFSettings) -> InfluenceMFSettings:

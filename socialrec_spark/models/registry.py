@@ -23,7 +23,7 @@ def load_model(spark: SparkSession, folder: Location) -> RecommenderModel:
     """A saved model of whichever method."""
     saved = SavedFolder.open(spark, folder).metadata()["class"]
     for method in METHODS.values():
-        if (kind := vars(method)["model_type"]).__name__ == saved:
+        if method.model_type.__name__ == saved:
             with stage("Loading the model"):
-                return kind.read().session(spark).load(str(folder))
+                return method.model_type.read().session(spark).load(str(folder))
     raise InputError(f"{folder} holds a {saved}, which is not a model of a recommendation method.")

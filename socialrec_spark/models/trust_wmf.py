@@ -98,7 +98,7 @@ class TrustWMF(RatingRecommender[TrustWMFSettings, TrustWMFModel]):
 
     name, settings_type, model_type = "trust_wmf", TrustWMFSettings, TrustWMFModel
     summary = "Train Trust-WMF, score it, and write predictions and recommendations."
-    start_keys = "feedback", "rank"
+    start_keys = ("rank",)
 
     @classmethod
     def choose_settings(cls, training: TrainingSet, settings: TrustWMFSettings) -> TrustWMFSettings:

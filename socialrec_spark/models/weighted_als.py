@@ -25,7 +25,6 @@ from socialrec_spark.features.updating import by_id
 from socialrec_spark.kernels.sparse import SparseRows
 from socialrec_spark.models.base.columns import nested, pairs_frame, require_columns
 from socialrec_spark.models.base.ml import FittedModel, Saved
-from socialrec_spark.spark.session import require_classic
 
 
 class WeightedALSSettings(SolverSettings, PartitioningSettings):
@@ -187,7 +186,6 @@ class WeightedALS(Saved[WeightedALSSettings], Estimator):
         return model
 
     def _training(self, dataset: DataFrame) -> TrainingSet:
-        require_classic(dataset.sparkSession)
         names = {"user": self.columns.userCol, "item": self.columns.itemCol, "rating": self.columns.ratingCol}
         if self.settings.weightCol:
             names["weight"] = self.settings.weightCol

@@ -82,10 +82,8 @@ def compare(run: Run) -> None:
         differences = paired_differences(union(tables), columns, splitting.seed)
         run.publish_small("differences", differences, DIFFERENCES)
     reference = "biases" if "biases" in columns else list(columns)[-1]
-    note(
-        "differences",
-        differences[(differences.against == reference) & (differences.metric == "rmse")].to_dict("records"),
-    )
+    shown = differences[(differences.against == reference) & (differences.metric == "rmse")]
+    note("differences", shown.to_dict("records"))
 
 
 def _fit(request: Request, name: str, contenders: Contenders, training: TrainingSet) -> Predict:
@@ -105,10 +103,8 @@ def _largest(settings: Sequence[ModelSettings]) -> ModelSettings:
 
 
 def _contenders(request: Request) -> Contenders:
-    asked, methods = (
-        request.settings(CompareSettings),
-        {name: one for name, one in METHODS.items() if issubclass(one, RatingRecommender)},
-    )
+    asked = request.settings(CompareSettings)
+    methods = {name: method for name, method in METHODS.items() if issubclass(method, RatingRecommender)}
     names = [name.strip() for name in asked.models.split(",")] if isinstance(asked.models, str) else asked.models
     found: Contenders = {}
     unswept = set(asked.sweep)
@@ -118,7 +114,7 @@ def _contenders(request: Request) -> Contenders:
             continue
         if (method := methods.get(name.removesuffix("_paper"))) is None:
             raise InputError(f"There is no model {name!r}. Choose from {', '.join([*methods, *BASELINES])}.")
-        group: type[ModelSettings] = vars(method)["settings_type"]
+        group: type[ModelSettings] = method.settings_type
         settings = group.from_mapping(({} if name in methods else read_config(name)) | request.values)
         variants = {name: settings}
         if asked.twins and name in methods:
@@ -132,6 +128,6 @@ def _contenders(request: Request) -> Contenders:
         unswept -= set(group.model_fields)
         found |= {label: (method, variant) for label, variant in variants.items()}
     if unswept:
-        refuse_unknown(unswept, {key for group in request.borrowed for key in group.model_fields})
+        refuse_unknown(unswept, {key for group in request.model_groups for key in group.model_fields})
         raise InputError(f"None of the compared models has the swept setting {unswept.pop()!r}.")
     return found

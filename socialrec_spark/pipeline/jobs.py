@@ -29,11 +29,11 @@ class Job:
     inputs: tuple[str, ...] = "ratings", "trust", "test", "pairs", "users", "allowed", "blocked"
     help: Mapping[str, str] = field(default_factory=dict)
     needs_model: bool = False
-    borrowed: tuple[type[Settings], ...] = ()  # whose keys the job hands on to the models that it runs
+    model_groups: tuple[type[Settings], ...] = ()  # whose keys the job hands on to the models that it runs
 
 
 def _training_job(method: type[Recommender]) -> Job:
-    groups = vars(method)["settings_type"], SplitSettings, TuningSettings
+    groups = method.settings_type, SplitSettings, TuningSettings
     if method is KGR:
         return Job(method.summary, train, (*groups, RelevanceSettings), ("ratings", "trust", "groups", "test", "pairs"))
     inputs = tuple(name for name in Job.inputs if name != "pairs" or issubclass(method, RatingRecommender))
@@ -48,7 +48,7 @@ JOBS = {
         compare,
         (ModelSettings, CompareSettings, SplitSettings, TuningSettings),
         ("ratings", "trust", "test"),
-        borrowed=tuple(vars(method)["settings_type"] for method in METHODS.values()),
+        model_groups=tuple(method.settings_type for method in METHODS.values()),
     ),
     "recommend": Job(
         "Predict and recommend from a saved model, without training.",
@@ -66,4 +66,4 @@ JOBS = {
 
 
 def request_for(job: str, sources: Sources, values: dict[str, Any], output: str, **flags: Any) -> Request:
-    return Request(job, sources, JOBS[job].groups, values, output, borrowed=JOBS[job].borrowed, **flags)
+    return Request(job, sources, JOBS[job].groups, values, output, model_groups=JOBS[job].model_groups, **flags)

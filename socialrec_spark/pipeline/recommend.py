@@ -17,7 +17,7 @@ from socialrec_spark.progress import note, stage
 
 def recommend(run: Run) -> None:
     inputs, saved = run.inputs, cast(RecommenderModel, run.model)
-    name = next(name for name, method in METHODS.items() if type(saved) is vars(method)["model_type"])
+    name = next(name for name, method in METHODS.items() if type(saved) is method.model_type)
     note("model", name)
     asks_ratings = inputs.test is not None or inputs.pairs is not None
     if asks_ratings and not saved.predicts_ratings:

@@ -40,11 +40,11 @@ class Request:
     overwrite: bool = False
     check: bool = False
     model: str | None = None  # to score from, or to start from
-    borrowed: Sequence[type[Settings]] = ()
+    model_groups: Sequence[type[Settings]] = ()
 
     def __post_init__(self) -> None:
         groups: list[type[Settings]] = [*self.groups, JobSettings, OperationSettings]
-        refuse_unknown(self.values, {key for group in (*groups, *self.borrowed) for key in group.model_fields})
+        refuse_unknown(self.values, {key for group in (*groups, *self.model_groups) for key in group.model_fields})
         for group in groups:
             self.settings(group)
 
@@ -58,8 +58,8 @@ class Request:
 
     def resolved(self) -> dict[str, Any]:
         """Every setting that bears on the result, without secrets."""
-        borrowed = {key for group in self.borrowed for key in group.model_fields}
-        handed_on = {key: value for key, value in self.values.items() if key in borrowed}
+        model_groups = {key for group in self.model_groups for key in group.model_fields}
+        handed_on = {key: value for key, value in self.values.items() if key in model_groups}
         groups: list[type[Settings]] = [JobSettings, *self.groups]
         for group in groups:
             handed_on |= self.settings(group).model_dump(mode="json")

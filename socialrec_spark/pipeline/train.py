@@ -67,13 +67,9 @@ def train(run: Run) -> None:
 
 def _method_and_settings(run: Run) -> tuple[type[Recommender], ModelSettings]:
     method, inputs = METHODS[run.request.method], run.inputs
-    settings = cast(ModelSettings, run.request.settings(run.request.groups[0]))
-    if (
-        method.needs_trust
-        and inputs.trust is None
-        and inputs.groups is None
-        and settings != method.without_trust(settings)
-    ):
+    settings = run.request.settings(method.settings_type)
+    has_links = inputs.trust is not None or inputs.groups is not None
+    if method.needs_trust and not has_links and settings != method.without_trust(settings):
         raise InputError("--trust is missing: this method needs to know who trusts whom.")
     if inputs.pairs is not None and settings.feedback == "implicit":
         raise InputError("--pairs asks for predicted ratings, and implicit feedback has none.")

@@ -19,7 +19,8 @@ _CLEANED = "read", "rows", "repeats", "self_trust", "distrust", "zero_counts", "
 def verdicts(record: Mapping[str, Any], metrics: pd.DataFrame) -> list[str]:
     """Is this run good, and did trust help?"""
     means, model = over_folds(metrics), record["model"]
-    twin = next((name for name in ("no_trust", f"{model}_no_trust") if name in set(metrics.model)), None)
+    has_trust = {"trust", "groups"} & set(record["inputs"])
+    twin = next((name for name in ("no_trust", f"{model}_no_trust") if has_trust and name in set(metrics.model)), None)
 
     def gain(rival: str | None, segment: str, metric: str) -> float | None:
         ours, theirs = (means.get((name, segment, metric)) for name in (model, rival))

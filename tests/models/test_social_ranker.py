@@ -56,3 +56,9 @@ def test_its_job_needs_no_trust_and_can_tune(sample, tmp_path):
     ndcg = pd.read_parquet(tmp_path / "run/metrics").query("segment == 'all' and metric == 'ndcg'")
     assert list(ndcg.model) == ["social_ranker", "no_trust", "popularity"] and ndcg.value.argmin() == 2
     assert list(pd.read_parquet(tmp_path / "run/trials").metric) == ["ndcg"] * 2
+
+
+def test_a_saved_estimator_still_takes_bare_events(sample, tmp_path):
+    SocialRanker(listIter=1, listRank=8).save(str(tmp_path / "estimator"))
+    events = sample.train_frame.where("user < 10").drop("rating")
+    assert SocialRanker.load(str(tmp_path / "estimator")).fit(events).getFeedback() == "implicit"

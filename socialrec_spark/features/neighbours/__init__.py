@@ -1,1 +1,1 @@
-"""Similar users, and the ratings that users borrow from each other."""
+"""Similar users and items, and the pseudo-ratings that neighbours and trustees give."""

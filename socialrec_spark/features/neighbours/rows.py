@@ -18,7 +18,8 @@ from socialrec_spark.kernels.sparse import SparseRows, lowest_per_row
 
 class NeighbourRowSettings(PairSettings):
     maxLent: int = Field(2_000, ge=1)
-    """A user with more ratings lends others a seeded sample of this many, which bounds the work per link."""
+    """Of a trustee or neighbour with more ratings, a seeded sample of this many is used. That bounds the work
+    per link."""
 
 
 @dataclass(frozen=True)

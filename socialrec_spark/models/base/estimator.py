@@ -28,7 +28,7 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
 
     name: ClassVar[str]
     summary: ClassVar[str]  # of its job
-    model_type: type[M]
+    model_type: ClassVar[type[M]]
     needs_trust: ClassVar[bool] = True  # unless it has the settings of `without_trust`
     uses_influence: ClassVar[bool] = True
     start_keys: ClassVar[
@@ -80,11 +80,12 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
         """Refuse a warm start if the method has none, or if the earlier model's vectors do not fit `settings`."""
         if not cls.start_keys:
             raise InputError(f"{cls.__name__} cannot start from an earlier model. Train it afresh.")
-        for key in cls.start_keys if start else ():
-            if key != "feedback" and not isinstance(start, cls.model_type):
-                raise InputError(f"Training a {cls.__name__} cannot start from a {type(start).__name__}.")
-            if (theirs := getattr(start and start.settings, key)) != (ours := getattr(settings, key)):
+        for key in ("feedback", *cls.start_keys) if start else ():
+            ours = getattr(settings, key)
+            if (theirs := getattr(start and start.settings, key, ours)) != ours:
                 raise InputError(f"The model to start from has {key} {theirs}, but {key} is {ours}.")
+        if start and not isinstance(start, cls.model_type):
+            raise InputError(f"Training a {cls.__name__} cannot start from a {type(start).__name__}.")
 
     def setTrust(self, trust: DataFrame) -> Self:
         """Say who trusts whom.

@@ -7,6 +7,7 @@ from pyspark.ml import Model
 from pyspark.ml.param import Param, Params
 from pyspark.ml.util import (
     DefaultParamsReadable,
+    DefaultParamsReader,
     DefaultParamsWritable,
     DefaultParamsWriter,
     MLReader,
@@ -28,7 +29,7 @@ from socialrec_spark.settings import Settings
 class Configured[S: Settings](Params):
     """Has a Param, a getter and a setter for each field of `settings_type`, and for the column names."""
 
-    settings_type: type[S]
+    settings_type: ClassVar[type[S]]
     params_type: ClassVar[type[Settings]]
 
     def __init_subclass__(cls) -> None:
@@ -126,8 +127,9 @@ class _Reader(MLReader):
             raise InputError(f"{folder.location} holds a {metadata['class']}, not a {self._kind.__name__}.")
         instance = kind()
         instance._resetUid(metadata["uid"])
-        values = metadata["defaultParamMap"] | metadata["paramMap"]
-        instance.setParams(**{name: value for name, value in values.items() if instance.hasParam(name)})
+        for key in ("defaultParamMap", "paramMap"):  # a ranker that format 1 saved has a rating method's Params too
+            metadata[key] = {name: value for name, value in metadata[key].items() if instance.hasParam(name)}
+        DefaultParamsReader.getAndSetParams(instance, metadata)
         instance._load_data(folder)
         return instance
 

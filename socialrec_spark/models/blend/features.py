@@ -138,8 +138,8 @@ def _from_people(
 
         return pairs.blocks.map(summarise, edges.blocks, users.at(edges))
 
-    borrowed = fetch_neighbour_rows(list(links.values()), by_user, "residual", settings)
-    return [*parts, pairs.blocks.map(on_item, borrowed), *(around(name, links[name]) for name in names[1:])]
+    fetched = fetch_neighbour_rows(list(links.values()), by_user, "residual", settings)
+    return [*parts, pairs.blocks.map(on_item, fetched), *(around(name, links[name]) for name in names[1:])]
 
 
 def _from_items(

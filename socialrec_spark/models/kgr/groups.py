@@ -49,11 +49,8 @@ class Groups:
         index = IdIndex.build(table.select("group"), vocabulary.partitioning)
         encoded = vocabulary.users.encode(index.encode(table, "group", "row"), "user", "column")
         links = encoded.selectExpr("row", "column", "1 AS strength")
-        return cls(
-            vocabulary,
-            index,
-            _placed(to_matrix(links, vocabulary.partitioning, (index.size, vocabulary.users.size)), seed),
-        )
+        members = to_matrix(links, vocabulary.partitioning, (index.size, vocabulary.users.size))
+        return cls(vocabulary, index, _placed(members, seed))
 
     @property
     def owned(self) -> bool:

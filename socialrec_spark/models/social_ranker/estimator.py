@@ -71,7 +71,7 @@ class SocialRanker(Recommender[ModelSettings, SocialRankerModel]):
     name, settings_type, model_type = "social_ranker", ModelSettings, SocialRankerModel
     summary = "Train the list model alone, with or without trust, score it, and write recommendations."
     needs_trust = uses_influence = False
-    start_keys, tuning_metric = ("feedback", "listRank"), "ndcg"
+    start_keys, tuning_metric = ("listRank",), "ndcg"
 
     @classmethod
     def train(
