@@ -62,8 +62,7 @@ def test_a_killed_driver_frees_its_lease_at_once_and_is_resumed(spark, opened, o
         (python,) = [child for child in jvm.children() if child.name().startswith("python")]
         {"python": python, "jvm": jvm}[victim].kill()
         try:
-            if victim == "jvm":
-                jvm.wait()
+            {"python": python, "jvm": jvm}[victim].wait(60)  # a signal takes a moment to arrive
             assert not (out / "_SUCCESS").exists()
             with opened("10") as output:
                 assert kept_table(output, "first", lambda: 1 / 0).count() == 10
