@@ -208,6 +208,7 @@ def test_times_in_nanoseconds(load):
         assert row.time.astimezone(UTC) == moment
 
 
+@pytest.mark.slow
 def test_frames_are_held_to_the_same_rules(spark):
     with pytest.raises(InputError, match="holds lists"):
         from_frames(

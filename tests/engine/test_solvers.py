@@ -172,6 +172,7 @@ def test_what_dies_in_a_reference_cycle_is_freed(spark):
 
 
 @pytest.mark.parametrize("iterations", [26, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.medium
 def test_long_routed_training_cuts_its_lineage_and_clears_up(spark, tmp_path, iterations):
     before = persisted(spark)
     with checkpoints_in(spark, str(tmp_path)):
@@ -187,6 +188,7 @@ def test_long_routed_training_cuts_its_lineage_and_clears_up(spark, tmp_path, it
 
 
 @pytest.mark.parametrize("fits", [1, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.medium
 def test_fits_leave_no_caches_behind(spark, sample, fits):
     before = persisted(spark)
     for _ in range(fits):

@@ -88,6 +88,7 @@ def test_past_the_budget_hot_items_are_sampled_and_it_says_so(sample):
     assert 0.3 < len(exact.merge(found, on=["user", "neighbour"])) / len(exact) < 1
 
 
+@pytest.mark.medium
 def test_pseudo_ratings_match_pandas(sample):
     settings = {"maxPseudoRatings": 0, "maxPseudoWeight": 0, "influenceExponent": 1, "blocks": 3}
     found = socialrec.pseudo_ratings(sample.train_frame, sample.trust_frame, **settings).toPandas()

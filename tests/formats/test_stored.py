@@ -39,9 +39,9 @@ def assert_same(found, expected):
 
 
 def length_of(folder, name):
-    """CI opens every model of format 1, and those of format 2 whose parts differ most."""
+    """CI opens every model of format 1, and the one kind that is new in format 2."""
     if folder == FORMAT_2:
-        return pytest.mark.medium if name in ("social_ranker", "kgr_given_groups") else pytest.mark.slow
+        return pytest.mark.medium if name == "social_ranker" else pytest.mark.slow
     return () if name in ("trust_wmf", "weighted_als") else pytest.mark.medium
 
 
@@ -82,7 +82,7 @@ def test_a_model_stored_before_it_made_lists_predicts_and_learns_them(spark):
     assert model.recommend(1).count() > 0
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark):
     estimator = socialrec.TrustWMF.load(str(FORMAT_1 / "estimator"))
     assert (estimator.getRank(), estimator.getPagerankRounds()) == (3, 10)
@@ -94,6 +94,7 @@ def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark):
 @pytest.mark.parametrize(
     "folder", [FORMAT_1, pytest.param(FORMAT_2, marks=pytest.mark.slow)], ids=["format_1", "format_2"]
 )
+@pytest.mark.medium
 def test_a_stored_run_opens_whole(spark, folder):
     run = socialrec.open_run(spark, str(folder / "run"))
     assert len(run.tables) == 6
@@ -107,7 +108,7 @@ def test_a_stored_run_opens_whole(spark, folder):
     assert_same(predictions(run.model, stored_input(spark, "test", folder)), expected)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_the_scoring_job_repeats_a_stored_run(spark, tmp_path):
     asked = options(model=FORMAT_1 / "run", test=FORMAT_1 / "inputs/test.parquet", top=TOP, output=tmp_path / "run")
     assert main(["recommend", *asked, "--set", "report=false"]) == 0

@@ -48,11 +48,12 @@ def result_in(folder):
 @pytest.mark.parametrize(
     ("old_id", "new_id"),
     [
-        pytest.param(None, None, marks=pytest.mark.medium),
+        pytest.param(None, None, marks=pytest.mark.slow),
         ("r1", "r2"),
         pytest.param("r1", "r1", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.medium
 def test_an_interruption_at_any_step_leaves_a_whole_result(run, opened, tmp_path, old_id, new_id):
     run("old", output=tmp_path / "start", run_id=old_id)
     options = {"run_id": new_id, "overwrite": True, "keepRuns": 1 if new_id else None}

@@ -87,7 +87,7 @@ def test_a_saved_estimator_gives_the_same_result_on_a_rescaled_copy(estimator, m
     )
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_the_job_learns_nothing_from_test_rows(estimator, model, predicted, sample, tmp_path):
     """The model of the fixture never saw them. The job gets them with other ratings, and one row more."""
     inputs = sample.save(tmp_path)

@@ -77,6 +77,7 @@ def test_groups_are_scored_on_held_out_ratings_alone(spark, model):
     assert measured["groups"]["kgr"]["rmse"] == pytest.approx(((found.prediction - found.rating) ** 2).mean() ** 0.5)
 
 
+@pytest.mark.slow
 def test_a_person_gets_the_mean_of_their_groups_after_loading(spark, model, tmp_path):
     model.save(str(tmp_path / "model"))
     asked = spark.createDataFrame([("a", 3), ("b", 3), ("nobody", 3)], ["group", "item"])

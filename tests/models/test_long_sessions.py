@@ -99,7 +99,7 @@ def drawn_afresh(spark, user="user", prefix="u"):
     return spark.range(300).selectExpr(f"concat('{prefix}', {draw}) AS {user}", f"{draw} AS item", "id")
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_nondeterministic_input_is_evaluated_once(spark, model):
     found = model.transform(drawn_afresh(spark)).toPandas().sort_values("id", ignore_index=True)
     again = model.transform(spark.createDataFrame(found.drop(columns="prediction")))

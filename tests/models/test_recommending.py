@@ -81,6 +81,7 @@ def test_lists_come_in_mllibs_shape(sample, model, lists):
     assert [entry.item for entry in row.recommendations] == list(lists[lists.user == 1].sort_values("rank")["item"])
 
 
+@pytest.mark.slow
 def test_with_implicit_feedback_a_rating_method_fits_a_ranker(sample, tmp_path):
     estimator = TrustWMF(feedback="implicit", listIter=2).setTrust(sample.trust_frame)
     estimator.fit(sample.train_frame.drop("rating")).save(str(tmp_path / "model"))
@@ -163,6 +164,7 @@ def test_fold_in_borrows_for_its_users_alone_what_training_would(sample, model):
     pd.testing.assert_frame_equal(few, everyone[everyone.user % 10 == 1].reset_index(drop=True))
 
 
+@pytest.mark.slow
 def test_training_goes_on_from_an_earlier_model_without_those_who_left(sample, model):
     ratings, trust = sample.train_frame.where("user != 8"), sample.trust_frame.where("truster != 8 AND trustee != 8")
     warm = TrustWMF(pagerankRounds=5, warmIter=1, pseudoIter=1).setTrust(trust).setInitialModel(model).fit(ratings)

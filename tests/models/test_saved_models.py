@@ -13,7 +13,7 @@ from socialrec_spark.cli.main import main
 FORMAT_1 = ROOT / "tests/formats/format_1"
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_overwriting_a_folder_changes_neither_an_earlier_load_nor_spoils_a_later(sample, tmp_path):
     path, pairs = str(tmp_path / "model"), sample.test_frame
     first, second = (WeightedALS(maxIter=2).fit(sample.train_frame.where(f"user % 3 != {n}")) for n in (0, 1))
@@ -52,6 +52,7 @@ def without(source, file, tmp_path):
     return str(copy)
 
 
+@pytest.mark.slow
 def test_every_missing_or_damaged_file_is_named(tmp_path):
     saved = tmp_path / "saved"
     socialrec.KGRModel.load(str(FORMAT_1 / "models/kgr_given_groups")).save(str(saved))

@@ -31,7 +31,7 @@ def test_events_alone_give_lists_that_beat_bestsellers(sample, lists):
     assert len(lists.merge(sample.test)) > 1.1 * bestsellers
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_folded_in_user_gets_a_list_of_their_own_through_saving(spark, sample, model, lists, tmp_path):
     events = sample.train[sample.train.user == 1][["user", "item"]].assign(user=9_999)
     PipelineModel([model.foldIn(spark.createDataFrame(events))]).save(str(tmp_path / "model"))

@@ -83,6 +83,7 @@ def test_a_retry_is_harmless_and_other_settings_are_refused(inputs, run):
     assert (run / "run.json").read_text() == before
 
 
+@pytest.mark.slow
 def test_a_saved_model_scores_as_its_run_did(inputs, run, tmp_path):
     assert job("recommend", model=run / "model", test=inputs["test"], output=tmp_path / "again") == 0
     np.testing.assert_allclose(
@@ -125,7 +126,7 @@ def test_a_run_can_be_explored(spark, sample, run):
     assert len(view.charts()) == 9 and (view.compare(view)["metrics"].difference == 0).all()
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_failed_gate_withholds_the_run_and_relaxing_it_resumes(inputs, tmp_path):
     asked = {"ratings": inputs["ratings"], "trust": inputs["trust"], "top": 0, "output": tmp_path / "run"}
     assert job("influence-mf", *QUICK, "split=kfold", "folds=2", "maxRmse=0.1", **asked) == 3
