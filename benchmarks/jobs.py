@@ -155,7 +155,8 @@ def _watch(bench: Bench, data: Path) -> None:
         disk = max(disk, free - shutil.disk_usage(bench.folder).free)
         time.sleep(2)
     seconds = time.perf_counter() - started
-    print(f"Exit status {process.returncode} after {seconds:.0f} s")
-    print(f"Peak memory {memory / 1e9:.1f} GB, peak disk {disk / 1e9:.1f} GB")
+    print(f"{seconds:.0f} s, peak memory {memory / 1e9:.1f} GB, peak disk {disk / 1e9:.1f} GB")
+    if process.returncode:
+        sys.exit(f"The job failed with exit status {process.returncode}.")
     record = json.loads((bench.folder / "run/run.json").read_text())
     print(record["seconds"], record["pearson_pairs"], sep="\n")
