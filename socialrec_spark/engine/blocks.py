@@ -159,7 +159,8 @@ class Blocks[T]:
             return messages.encode(topic, block, {block: [value]})
 
         rdd = as_bytes(self._lineage().flatMap(records, preservesPartitioning=True))
-        rdd.persist(StorageLevel.MEMORY_AND_DISK)
+        # Serialised, Spark would hold them in chunks of 1 MiB, which take up to twice that of the JVM's heap.
+        rdd.persist(StorageLevel.MEMORY_AND_DISK_DESER)
         if cut:
             rdd.checkpoint() if spark.sparkContext.getCheckpointDir() else rdd.localCheckpoint()
         if now or cut:

@@ -13,7 +13,9 @@ import numpy as np
 
 from socialrec_spark.engine import spill
 
-_RECORD_BYTES = 1 << 19  # under half a region of the JVM's heap, from which on an object is costly to allocate
+# With its headers, a record is just under a quarter of the smallest region of the JVM's heap. Records then fill regions
+# with no gaps, which Spark would not count, and stay below half of one, from which on an object takes a whole region.
+_RECORD_BYTES = (1 << 18) - 256
 _LEAST_OUT_OF_BAND = _LEAST_SPILLED = 1 << 16
 _ALIGNMENT = 64
 _HEADER = struct.Struct("<5q")  # topic, sender, the message's length, where its pickle starts, this record's offset
