@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,20 +16,28 @@ from harness import JAVA_BLAS, Bench, executors, session, timed
 
 from socialrec_spark import Sample
 
-_ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[1]
 _JOBS = "trust_wmf", "recommend", "influence_mf", "kgr", "compare", "blend"
+# For GraphX to hold 50 million edges.
+_ROOM = (
+    "--conf=spark.executor.memory=6g",
+    "--conf=spark.memory.fraction=0.8",
+    "--conf=spark.cleaner.periodicGC.interval=3min",
+)
 
 
-def _main_job(data: Path, output: Path, *spark_options: str) -> list[str]:
+def _main_job(data: Path, output: Path, *spark_options: str, top: int = 0) -> list[str]:
     shutil.rmtree(output, ignore_errors=True)
-    return _submit(*spark_options, _ROOT / "jobs/trust_wmf.py", *_inputs(data), "--top=0", f"--output={output}")
+    return submit(
+        *spark_options, ROOT / "jobs/trust_wmf.py", *input_options(data), f"--top={top}", f"--output={output}"
+    )
 
 
-def _inputs(data: Path) -> list[str]:
+def input_options(data: Path) -> list[str]:
     return [f"--ratings={data}/train.parquet", f"--trust={data}/trust.parquet", f"--test={data}/test.parquet"]
 
 
-def _submit(*arguments: object) -> list[str]:
+def submit(*arguments: object) -> list[str]:
     """On two separate executors, unless the arguments name another master."""
     cluster = f"--master={executors(7)}", "--conf=spark.executor.memory=4g", "--driver-memory=2g"
     return ["spark-submit", *cluster, "--conf=spark.driver.host=127.0.0.1", *map(str, arguments)]
@@ -43,9 +52,9 @@ def _prepared(bench: Bench, sample: Sample | None = None) -> Path:
 
 def job(bench: Bench) -> None:
     data, output = _prepared(bench), bench.folder / "run"
-    peer = _submit(
+    peer = submit(
         f"--conf=spark.executor.extraJavaOptions={JAVA_BLAS}",
-        _ROOT / "benchmarks/mllib_job.py",
+        ROOT / "benchmarks/mllib_job.py",
         data / "train.parquet",
         data / "test.parquet",
         bench.folder / "peer",
@@ -68,7 +77,7 @@ def layouts(bench: Bench) -> None:
             shutil.rmtree(folder, ignore_errors=True)
         events.mkdir()
         options = *master, *(f"--conf=spark.eventLog.{key}={value}" for key, value in logged.items())
-        command = _submit(*options, _ROOT / "jobs/trust_wmf.py", *_inputs(data), f"--output={output}", *settings)
+        command = submit(*options, ROOT / "jobs/trust_wmf.py", *input_options(data), f"--output={output}", *settings)
         seconds, _ = timed(partial(subprocess.run, command, check=True, capture_output=True))
         print(f"{name}: {seconds:.0f} s, {_work_in(next(events.glob('[!.]*')))}", flush=True)
 
@@ -85,35 +94,52 @@ def every_job(bench: Bench) -> None:
     """Each with default settings and `--test`. `recommend` scores from the model of `trust_wmf`."""
     data = _prepared(bench)
     for name in bench.jobs or _JOBS:
-        output, inputs = bench.folder / name, _inputs(data)
+        output, inputs = bench.folder / name, input_options(data)
         if name == "recommend":
             inputs = [f"--test={data}/test.parquet", f"--model={bench.folder / 'trust_wmf'}"]
         shutil.rmtree(output, ignore_errors=True)
-        command = _submit(_ROOT / f"jobs/{name}.py", *inputs, f"--output={output}")
+        command = submit(ROOT / f"jobs/{name}.py", *inputs, f"--output={output}")
         seconds, _ = timed(partial(subprocess.run, command, check=True))
         print(f"{name}.py: {seconds:.0f} s from launch to exit", flush=True)
 
 
 def driver_heap(bench: Bench) -> None:
     """The same users, items and edges with few ratings and with many, on a standalone cluster of two executors."""
-    sys.path.append(str(_ROOT / "tests"))
+    sys.path.append(str(ROOT / "tests"))
     from servers import standalone_cluster
 
     log, users = bench.folder / "gc.log", bench.ratings // 50
-    options = f"--driver-java-options=-Xlog:gc:file={log}", "--conf=spark.cleaner.periodicGC.interval=15s"
     for ratings in (bench.ratings // 10, bench.ratings):
         data = _prepared(bench, Sample(users, users // 4, ratings, users * 2, seed=4))
         with standalone_cluster(bench.folder / "cluster") as cluster:
-            command = _main_job(data, bench.folder / "run", *cluster.submit_options, *options)
+            command = _main_job(data, bench.folder / "run", *cluster.submit_options, *_heap_logged(log))
             seconds, _ = timed(partial(subprocess.run, command, check=True))
-        live = max(map(int, re.findall(r"Pause Full.*->(\d+)M", log.read_text())))
-        print(f"{ratings:,} ratings: {seconds:.0f} s, and at most {live} MB live in the driver's heap", flush=True)
+        print(f"{ratings:,} ratings: {seconds:.0f} s, and {_most_live(log)}", flush=True)
+
+
+def _heap_logged(log: Path) -> tuple[str, ...]:
+    return f"--driver-java-options=-Xlog:gc:file={log}", "--conf=spark.cleaner.periodicGC.interval=30s"
+
+
+def _most_live(log: Path) -> str:
+    live = max(map(int, re.findall(r"Pause Full.*->(\d+)M", log.read_text())))
+    return f"at most {live} MB live in the driver's heap"
+
+
+def list_growth(bench: Bench) -> None:
+    """The default job, with lists for everyone, on a tenth of the ratings and on all."""
+    log = bench.folder / "gc.log"
+    for size in (bench.ratings // 10, bench.ratings):
+        data = _prepared(replace(bench, ratings=size))
+        _watch(bench, _main_job(data, bench.folder / "run", *_heap_logged(log), top=10))
+        print(f"{size:,} ratings: {_most_live(log)}", flush=True)
 
 
 def scale(bench: Bench) -> None:
     """A user has 20 ratings and 10 trustees, and an item 200 raters. More are asked for, as repeats are dropped."""
     size = bench.ratings
-    _watch(bench, _prepared(bench, Sample(size // 20, size // 200, size * 50 // 49, size * 58 // 100, seed=2)))
+    data = _prepared(bench, Sample(size // 20, size // 200, size * 50 // 49, size * 58 // 100, seed=2))
+    _watch(bench, _main_job(data, bench.folder / "run", *_ROOM))
 
 
 def skew(bench: Bench) -> None:
@@ -133,29 +159,25 @@ def skew(bench: Bench) -> None:
             (table.union(added[name]) if name in added else table).write.mode("overwrite").parquet(
                 str(data / f"{name}.parquet")
             )
-    _watch(bench, data)
+    _watch(bench, _main_job(data, bench.folder / "run", *_ROOM))
 
 
-def _watch(bench: Bench, data: Path) -> None:
+def _watch(bench: Bench, command: list[str]) -> None:
     """Memory is the proportional set size of all the job's processes, which counts shared pages once."""
     started, free = time.perf_counter(), shutil.disk_usage(bench.folder).free
-    # Room for GraphX to hold 50 million edges.
-    room = (
-        "--conf=spark.executor.memory=6g",
-        "--conf=spark.memory.fraction=0.8",
-        "--conf=spark.cleaner.periodicGC.interval=3min",
-    )
-    process = psutil.Popen(_main_job(data, bench.folder / "run", *room))
-    memory = disk = 0
+    process = psutil.Popen(command)
+    memory = driver = disk = 0
     while process.poll() is None:
         with suppress(psutil.Error):
             memory = max(
                 memory, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)])
             )
+            driver = max([driver, *(each.memory_info().rss for each in process.children() if "python" in each.name())])
         disk = max(disk, free - shutil.disk_usage(bench.folder).free)
         time.sleep(2)
     seconds = time.perf_counter() - started
     print(f"{seconds:.0f} s, peak memory {memory / 1e9:.1f} GB, peak disk {disk / 1e9:.1f} GB")
+    print(f"The driver's Python took up to {driver / 1e6:,.0f} MB")
     if process.returncode:
         sys.exit(f"The job failed with exit status {process.returncode}.")
     record = json.loads((bench.folder / "run/run.json").read_text())

@@ -24,11 +24,14 @@ BENCHMARKS = {
     "fold_in": "everyday",
     "trees": "everyday",
     "calls": "everyday",
+    "published": "lists",
+    "ablation": "lists",
     "job": "jobs",
     "layouts": "jobs",
     "every_job": "jobs",
     "driver_heap": "jobs",
     "scale": "jobs",
+    "list_growth": "jobs",
     "skew": "jobs",
 }
 
@@ -37,7 +40,9 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="+", choices=BENCHMARKS)
     parser.add_argument("--ratings", type=int, default=10_000_000, help="the size of the generated data")
     parser.add_argument(
-        "--data", type=Path, help="a folder of train.parquet, test.parquet and trust.parquet to use instead"
+        "--data",
+        type=Path,
+        help="a folder of train.parquet, test.parquet and trust.parquet to use instead",
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--ranks", type=int, nargs="+", default=[10, 64])

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
+
+from socialrec_spark.kernels.sparse import SparseRows
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,6 +34,11 @@ def frame(spark, table):
     made = spark.createDataFrame(table).coalesce(2).cache()
     made.count()
     return made
+
+
+def rows_of(dense, mask):
+    pattern = scipy.sparse.csr_matrix(mask)
+    return SparseRows(pattern.indptr.astype(np.int64), pattern.indices, dense[mask])
 
 
 def predictions(model, pairs):

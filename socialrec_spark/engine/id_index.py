@@ -88,7 +88,8 @@ class IdIndex:
             .withColumn(into, F.coalesce(into, F.lit(UNKNOWN)))
         )
 
-    def decode(self, frame: DataFrame, column: str) -> DataFrame:
-        """Turn the indexes in `column` back into ids, dropping rows of the unknown id."""
-        joined = frame.join(self.frame.toDF("_id", column).hint(self._join), column, "inner")
+    def decode(self, frame: DataFrame, column: str, keep_unknown: bool = False) -> DataFrame:
+        """Turn the indexes in `column` back into ids. Rows of the unknown id are dropped, or kept with a null."""
+        known = self.frame.toDF("_id", column).hint(self._join)
+        joined = frame.join(known, column, "left" if keep_unknown else "inner")
         return joined.withColumn(column, F.col("_id")).select(frame.columns)

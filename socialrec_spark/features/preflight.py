@@ -31,8 +31,8 @@ class PreparationSettings(NeighbourRowSettings, InfluenceSettings, PartitioningS
         """How many ratings the method adds for each user, or None if it keeps all that their links offer."""
         return 0
 
-    def candidates_per_user(self) -> int:
-        """How many items are scored for each user's list."""
+    def list_entries_per_user(self) -> int:
+        """The memory that each user's list takes to make, in entries of a matrix."""
         return 0
 
 
@@ -55,7 +55,7 @@ def preflight(inputs: Inputs, vocabulary: Vocabulary, settings: PreparationSetti
             "Set maxPseudoRatings (for KGR, maxGroupSize) to a small number such as 20."
         )
     entries, width = (
-        ratings + max(added, edges, users * min(items, settings.candidates_per_user())),
+        ratings + max(added, edges, users * min(2 * items, settings.list_entries_per_user())),
         getattr(settings, "rank", 0) + 1,
     )
 

@@ -11,6 +11,7 @@ from socialrec_spark.kernels.sparse import row_indices
 _FLOOR = 0.03
 _HALF_KNOWN = 10  # ratings, or trust edges
 _PRIOR_STRENGTH = 2.0
+_CURVATURE_ROWS = 100_000
 
 
 def gates(ratings: np.ndarray, degrees: np.ndarray) -> np.ndarray:
@@ -27,59 +28,71 @@ def prior_weights(signal_count: int) -> np.ndarray:
     return weights
 
 
-def _terms(indptr: np.ndarray, signals: np.ndarray, k: int) -> list[np.ndarray]:
-    filled = np.flatnonzero(np.diff(indptr))
-    values = np.ascontiguousarray(signals[:, k])
-    highest = np.repeat(np.maximum.reduceat(values, indptr[filled]), np.diff(indptr)[filled]) if len(values) else values
-    share = values / (highest + np.float32(1e-9))
-    terms = [share, np.log1p(share / np.float32(_FLOOR))]
-    return [*terms, np.log1p(values)] if k == signals.shape[1] - 1 else terms
+def _over_row(reduction: np.ufunc, indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each entry, its row's `values` reduced, as by `np.maximum`."""
+    lengths = np.diff(indptr)
+    return np.repeat(reduction.reduceat(values, indptr[:-1][lengths > 0]), lengths[lengths > 0], axis=0)
 
 
-def utilities(
-    indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each candidate's score, and the signal that lifts it most above the user's average candidate."""
-    per_user, rows = (user_gates @ weights).astype(np.float32), row_indices(indptr)
-    score, lift = np.zeros(len(rows), np.float32), np.full(len(rows), -np.inf, np.float32)
-    leader = np.full(len(rows), signals.shape[1] - 1, np.int8)
-    for k in range(signals.shape[1]):
-        part = sum(per_user[:, 2 * k + j][rows] * term for j, term in enumerate(_terms(indptr, signals, k)))
-        score += part
-        above = (
-            part - (np.bincount(rows, part, len(per_user)) / np.maximum(np.diff(indptr), 1)).astype(np.float32)[rows]
-        )
-        leads = (above > lift) & (signals[:, k] > 0)
-        lift[leads], leader[leads] = above[leads], k
-    return score, leader
+def shares(indptr: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    """Each value over the highest in its user's row."""
+    return signals / (_over_row(np.maximum, indptr, signals) + np.float32(1e-9))
+
+
+def _logarithms(relative: np.ndarray) -> np.ndarray:
+    return np.log(1 + relative / np.float32(_FLOOR))  # several times as fast as np.log1p
+
+
+def contributions(
+    indptr: np.ndarray, signals: np.ndarray, relative: np.ndarray, user_gates: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """What each signal adds to each candidate's score, which is their sum. `relative` holds their `shares`."""
+    own = (user_gates @ weights).astype(np.float32)
+    of_shares, of_logarithms, of_count = (
+        np.repeat(columns, np.diff(indptr), axis=0) for columns in (own[:, :-1:2], own[:, 1::2], own[:, -1])
+    )
+    parts = of_shares * relative + of_logarithms * _logarithms(relative)
+    parts[:, -1] += of_count * np.log1p(signals[:, -1])
+    return parts
 
 
 def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarray, hits: np.ndarray) -> np.ndarray:
     """Maximise the likelihood of `hits`, a weight per candidate, under a Gaussian prior. No user's row is empty."""
     from scipy.optimize import minimize  # only the driver needs it
 
-    prior, rows, starts = prior_weights(signals.shape[1]), row_indices(indptr), indptr[:-1]
+    prior, rows = prior_weights(signals.shape[1]), row_indices(indptr)
     if not len(rows):
         return prior
-    terms = np.column_stack([term for k in range(signals.shape[1]) for term in _terms(indptr, signals, k)])
-    terms -= (np.add.reduceat(terms, starts) / np.diff(indptr)[:, None]).astype(np.float32)[rows]
-    design = (user_gates[rows, :, None] * terms[:, None, :]).reshape(len(rows), -1)
-    totals = np.add.reduceat(hits, starts)[rows]
-    # In coordinates that whiten the design, L-BFGS needs tens of steps instead of hundreds.
-    curvature = (design.T * (totals / np.diff(indptr)[rows]).astype(np.float32)) @ design
-    strengths, basis = np.linalg.eigh(curvature.astype(np.float64))
-    whiten = basis / np.sqrt(np.maximum(strengths, 0) + _PRIOR_STRENGTH)
+    terms = np.empty((len(rows), prior.shape[1]), np.float32)
+    terms[:, :-1:2], terms[:, -1] = shares(indptr, signals), np.log1p(signals[:, -1])
+    terms[:, 1::2] = _logarithms(terms[:, :-1:2])
+    open_gates, sizes = user_gates[rows], np.diff(indptr)[rows].astype(np.float32)
+    terms -= _over_row(np.add, indptr, terms) / sizes[:, None]
+    totals = _over_row(np.add, indptr, hits)
+    whiten = _whitening(open_gates, terms, totals / sizes)
 
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
         shift = whiten @ position
-        score = (design @ (prior.ravel() + shift).astype(np.float32)).astype(np.float64)
-        score -= np.maximum.reduceat(score, starts)[rows]
-        log_chance = score - np.log(np.add.reduceat(np.exp(score), starts))[rows]
-        slope = (totals * np.exp(log_chance) - hits).astype(np.float32) @ design + _PRIOR_STRENGTH * shift
-        return _PRIOR_STRENGTH * shift @ shift / 2 - hits @ log_chance, slope @ whiten
+        by_gate = terms @ (prior + shift.reshape(prior.shape)).astype(np.float32).T
+        score = np.einsum("ij,ij->i", by_gate, open_gates).astype(np.float64)
+        score -= _over_row(np.maximum, indptr, score)
+        odds = np.exp(score)
+        sums = np.add.reduceat(odds, indptr[:-1])
+        surplus = (totals * odds / sums[rows] - hits).astype(np.float32)
+        slope = ((open_gates.T * surplus) @ terms).ravel() + _PRIOR_STRENGTH * shift
+        return _PRIOR_STRENGTH * shift @ shift / 2 - hits @ (score - np.log(sums)[rows]), slope @ whiten
 
     best = minimize(loss, np.zeros(prior.size), jac=True, method="L-BFGS-B", options={"maxiter": 50, "ftol": 1e-7})
     return prior + (whiten @ best.x).reshape(prior.shape)
+
+
+def _whitening(open_gates: np.ndarray, terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Coordinates in which L-BFGS needs tens of steps instead of hundreds. A sample of the rows is enough."""
+    step = 1 + len(terms) // _CURVATURE_ROWS
+    scaled = open_gates[::step] * np.sqrt(step * weights[::step, None]).astype(np.float32)
+    design = (scaled[:, :, None] * terms[::step, None, :]).reshape(len(scaled), -1)
+    strengths, basis = np.linalg.eigh((design.T @ design).astype(np.float64))
+    return basis / np.sqrt(np.maximum(strengths, 0) + _PRIOR_STRENGTH)
 
 
 def ndcg(finders: np.ndarray, ranks: np.ndarray, depths: np.ndarray) -> np.ndarray:

@@ -105,13 +105,18 @@ def rank_in_row(indptr: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def lowest_per_row(rows: SparseRows, priority: np.ndarray, limit: int) -> SparseRows:
-    """Cut each row to the `limit` entries of lowest priority."""
-    lengths = np.diff(rows.indptr)
+def among_lowest(indptr: np.ndarray, priority: np.ndarray, limit: int) -> np.ndarray:
+    """Flags the `limit` entries of lowest priority in each row."""
+    lengths = np.diff(indptr)
     wanted = np.repeat(lengths <= limit, lengths)
     in_long_row = np.flatnonzero(~wanted)
     wanted[in_long_row] = rank_in_row(indptr_of(lengths[lengths > limit]), priority[in_long_row]) <= limit
-    return rows.keep(wanted)
+    return wanted
+
+
+def lowest_per_row(rows: SparseRows, priority: np.ndarray, limit: int) -> SparseRows:
+    """Cut each row to the `limit` entries of lowest priority."""
+    return rows.keep(among_lowest(rows.indptr, priority, limit))
 
 
 def weighted_sums(indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:

@@ -78,6 +78,9 @@ class RatingModel[S: RatingSettings, P](RecommenderModel[S, P]):
     def lists(self, audience: Audience, serving: ServingSettings) -> Blocks[Columns]:
         return self.fitRanker().lists(audience, serving, self.rating_filter())
 
+    def ranker_validation(self) -> dict[str, Any] | None:
+        return self._ranker.ranker_validation() if self._ranker else None
+
     @classmethod
     def _loads_as(cls, name: str) -> type[Saved] | None:
         """With implicit feedback, a rating method fits a ranker."""

@@ -28,6 +28,7 @@ def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False)
         if isinstance(model, RatingModel):
             model.fitRanker()  # it belongs in the saved model, even if an earlier attempt wrote the lists
         run.publish("recommendations", lambda: model.lists_for(audience_of(run, model), serving))
+        note("ranker", model.ranker_validation())
 
 
 def publish_model(run: Run, model: RecommenderModel) -> None:

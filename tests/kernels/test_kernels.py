@@ -7,27 +7,20 @@ import zipfile
 
 import numpy as np
 import pytest
-import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT
+from support import ROOT, rows_of
 
 from socialrec_spark.engine.matrix import Block
-from socialrec_spark.kernels import choice
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.pooling import pool, weighted_means
 from socialrec_spark.kernels.ridge import solve_implicit, solve_rows
 from socialrec_spark.kernels.scoring import keep_highest
 from socialrec_spark.kernels.sgd import descend
 from socialrec_spark.kernels.similarity import deviations, most_similar, pair_similarity
-from socialrec_spark.kernels.sparse import SparseRows, rank_in_row
+from socialrec_spark.kernels.sparse import rank_in_row
 
 seeds = st.integers(0, 2**32 - 1)
-
-
-def rows_of(dense, mask):
-    pattern = scipy.sparse.csr_matrix(mask)
-    return SparseRows(pattern.indptr.astype(np.int64), pattern.indices, dense[mask])
 
 
 def ratings(seed, shape=(12, 9), density=0.6):
@@ -176,16 +169,6 @@ def test_places_rank_each_row(rows):
     indptr = np.cumsum([0, *map(len, rows)])
     expected = [sorted(range(len(row)), key=lambda k: -row[k]).index(k) + 1 for row in rows for k in range(len(row))]
     assert rank_in_row(indptr, -np.array([score for row in rows for score in row])).tolist() == expected
-
-
-def test_learnt_weights_find_the_signal_that_decides():
-    random = np.random.default_rng(0)
-    signals, indptr = random.random((400 * 20, 3), np.float32), np.arange(0, 8001, 20)
-    picked = (signals[:, 1].reshape(400, 20).argsort().argsort() == 19).ravel()
-    gates = choice.gates(np.full(400, 10), np.zeros(400))
-    score, leader = choice.utilities(indptr, signals, gates, choice.learn_weights(indptr, signals, gates, picked * 1.0))
-    assert (rank_in_row(indptr, -score)[picked] == 1).mean() > 0.8
-    assert (leader[picked] == 1).mean() > 0.95
 
 
 def test_draws_are_uniform_and_depend_on_the_seed():

@@ -13,10 +13,10 @@ from socialrec_spark.engine.matrix import Columns
 from socialrec_spark.engine.vector_table import VectorTable, compute_table
 from socialrec_spark.features.training_set import TrainingSet
 
-PEOPLE_SIGNALS = "similar_users", "trustees", "trusters", "two_hop_trust"
-SIGNALS = "taste", "similar_items", *PEOPLE_SIGNALS, "friends_taste", "popularity"
+PEOPLE = "similar_users", "trustees", "trusters", "two_hop_trust"
+CAUSES = "taste", "similar_items", *PEOPLE, "friends_taste", "popularity"
 """The values of `led_by`."""
-_LISTED = "row int, rank int, column int, score double, trusted_raters int, led_by int"
+_LISTED = "row int, rank int, column int, score double, trusted_raters int, led_by int, because_of int"
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,13 @@ class Audience:
 def lists_frame(
     training: TrainingSet, entries: Blocks[Columns], audience: Audience, rated: bool, named: bool
 ) -> DataFrame:
-    """`user, rank, item, score, trusted_raters, led_by`, then `predicted_rating` and `trustees` as asked."""
+    """`user, rank, item, score, trusted_raters, led_by`, then `predicted_rating` and `trustees` as asked, and
+    `because_of`."""
     frame = to_frame(entries, _LISTED + (", predicted_rating double" if rated else ""))
-    lists = audience.addressed(training, frame.withColumn("led_by", F.array(*map(F.lit, SIGNALS))[F.col("led_by")]))
-    return (_with_names(training, lists) if named else lists).drop("_row")
+    lists = audience.addressed(training, frame.withColumn("led_by", F.array(*map(F.lit, CAUSES))[F.col("led_by")]))
+    lists = (_with_names(training, lists) if named else lists).drop("_row")
+    lists = lists.select(*lists.drop("because_of").columns, "because_of")
+    return training.vocabulary.items.decode(lists, "because_of", keep_unknown=True)
 
 
 def _masked(is_kept: bool, counts: np.ndarray, flags: np.ndarray) -> np.ndarray:

@@ -65,6 +65,10 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
         """The method's own intermediate results, for a job to publish."""
         return {}
 
+    @abstractmethod
+    def ranker_validation(self) -> dict[str, Any] | None:
+        """Which scorer makes the lists, and how it did on validation rows. None if that is not known."""
+
     def parameters_in(self, training: TrainingSet) -> P:
         return realign(self.parameters, self.vocabulary, training.vocabulary)
 
@@ -101,7 +105,7 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
             **serving: `minRating` and `nameTrustees`.
 
         Returns:
-            `user, rank, item, score, trusted_raters, led_by`, and from a rating model `predicted_rating`.
+            `user, rank, item, score, trusted_raters, led_by`, from a rating model `predicted_rating`, and `because_of`.
         """
         if top < 1:
             raise InputError(f"A list needs at least one entry, not {top}.")
@@ -126,7 +130,10 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
 
         def ask_in_our_types(model: RecommenderModel, users: DataFrame) -> DataFrame:
             lists = ask(model, users)
-            lists = lists.withColumn("item", cast_id(F.col("item"), lists.schema["item"].dataType, types["item"]))
+            kind = lists.schema["item"].dataType
+            lists = lists.withColumns(
+                {name: cast_id(F.col(name), kind, types["item"]) for name in ("item", "because_of")}
+            )
             if serving.nameTrustees and model is not self:
                 return lists.withColumn(
                     "trustees", F.transform("trustees", lambda one: cast_id(one, old["user"], types["user"]))

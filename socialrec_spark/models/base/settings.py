@@ -39,5 +39,6 @@ class ModelSettings(ServingSettings, SimilarUserSettings, PreparationSettings):
         """Candidates from the factors, from popularity, from similar items and from people."""
         return 40 + self.top, 10 + 2 * self.top, 10 + self.top, 30 + self.top
 
-    def candidates_per_user(self) -> int:
-        return sum(self.quotas()) if self.top else 0
+    def list_entries_per_user(self) -> int:
+        """A candidate's signals take twice the room of a rating."""
+        return 2 * sum(self.quotas()) if self.top else 0

@@ -14,7 +14,7 @@ _ROWS_TO_JUDGE = 20  # per file; among fewer, a block may well be empty by chanc
 
 
 def upgrade(folder: SavedFolder, tree: Node, vocabulary: Vocabulary) -> Node:
-    """The tree of parts as it would be written now. In format 1, a field's name implied the size of its table."""
+    """The tree of parts as format 2 would have it. In format 1, a field's name implied the size of its table."""
     indexes = {"users": vocabulary.users, "items": vocabulary.items}
     for name, index in indexes.items():
         _check_index(folder, name, index)

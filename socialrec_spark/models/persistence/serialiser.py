@@ -21,7 +21,7 @@ from socialrec_spark.engine.vector_table import VectorTable
 from socialrec_spark.engine.vocabulary import PartitioningSettings, Vocabulary
 from socialrec_spark.features.preparing import kept_groups
 from socialrec_spark.io.storage import Location
-from socialrec_spark.models.persistence import format_1
+from socialrec_spark.models.persistence import format_1, format_2
 from socialrec_spark.models.persistence.saved_folder import FORMAT_VERSION, MANIFEST, Node, SavedFolder, rows_of
 
 # For each storable class, its tag and the stored name of each field.
@@ -84,6 +84,7 @@ def load_parts(folder: SavedFolder, settings: PartitioningSettings) -> tuple[Voc
     groups = kept_groups(folder.read_table("groups")) if folder.has("groups") else None
     vocabulary, manifest = Vocabulary(partitioning, users, items, groups), folder.read_json(MANIFEST)
     tree = format_1.upgrade(folder, manifest["parts"], vocabulary) if manifest["format"] == 1 else manifest["parts"]
+    tree = format_2.upgrade(tree) if manifest["format"] <= 2 else tree
 
     def build(node: Any) -> Any:
         match node:

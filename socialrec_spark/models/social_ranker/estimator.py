@@ -16,7 +16,7 @@ from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.model import RecommenderModel
 from socialrec_spark.models.base.settings import ModelSettings, ServingSettings
 from socialrec_spark.models.social_ranker.serving import make_lists
-from socialrec_spark.models.social_ranker.training import Ranker, fit_ranker, fit_weights, fold_into_ranker
+from socialrec_spark.models.social_ranker.training import Ranker, fit_ranker, fit_scorer, fold_into_ranker
 from socialrec_spark.settings import SearchSpace
 
 
@@ -34,6 +34,9 @@ class SocialRankerModel(RecommenderModel[ModelSettings, Ranker]):
     ) -> Blocks[Columns]:
         settings = self.settings.replace(**serving.model_dump(exclude_none=True))
         return make_lists(self.training, settings, self.parameters, rating_filter, audience)
+
+    def ranker_validation(self) -> dict[str, Any] | None:
+        return self.parameters.scorer.validation
 
     def _predict(self, pairs: Matrix) -> DataFrame:
         def preference(block: Block, users: np.ndarray, items: np.ndarray) -> Columns:
@@ -57,9 +60,9 @@ class SocialRankerModel(RecommenderModel[ModelSettings, Ranker]):
 class SocialRanker(Recommender[ModelSettings, SocialRankerModel]):
     """Learns recommendation lists from ratings or events, with or without trust.
 
-    Candidates come from implicit ALS (Hu, Koren and Volinsky, 2008), similar items, similar users, the trust graph
-    and popularity. Weights that are learnt on held-out rows combine those signals. A table without a rating column is
-    taken for events; for counts, set `feedback="implicit"`.
+    Candidates come from implicit ALS (Hu, Koren and Volinsky, 2008), an item ridge, similar users, the trust graph
+    and popularity. A logit combines those signals, and boosted trees correct it if they do better on held-out rows.
+    A table without a rating column is taken for events; for counts, set `feedback="implicit"`.
 
     Args:
         **params: Any setting of "Every model" in the manual's settings page, and the column names.
@@ -82,7 +85,8 @@ class SocialRanker(Recommender[ModelSettings, SocialRankerModel]):
 
     @classmethod
     def validate(cls, training: TrainingSet, settings: ModelSettings) -> float:
-        return fit_weights(training, settings)[1]
+        measured = fit_scorer(training, settings).validation
+        return max(measured["ndcg"].values()) if measured else 0.0
 
     @classmethod
     def without_trust(cls, settings: ModelSettings) -> ModelSettings:

@@ -5,36 +5,47 @@ from collections.abc import Mapping
 import numpy as np
 
 from socialrec_spark.engine.blocks import Blocks
-from socialrec_spark.engine.matrix import Block, Columns, Matrix
+from socialrec_spark.engine.id_index import UNKNOWN
+from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.engine.solvers.factors import Factors
 from socialrec_spark.engine.solvers.top import best_first
 from socialrec_spark.features.training_set import TrainingSet
-from socialrec_spark.kernels import choice
-from socialrec_spark.models.base.lists import SIGNALS, Audience
+from socialrec_spark.kernels.sparse import SparseRows
+from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.settings import ModelSettings
-from socialrec_spark.models.social_ranker.signals import candidates, degrees, most_popular
+from socialrec_spark.models.social_ranker.scorer import Candidates
+from socialrec_spark.models.social_ranker.signals import SIGNALS, candidates, degrees, most_popular
 from socialrec_spark.models.social_ranker.training import Ranker
 from socialrec_spark.progress import stage
 
 _DISLIKE_DEVIATIONS = 0.75
+_BATCH_CANDIDATES = 100_000  # scored together, which bounds a task's working memory
 
 
 def make_lists(
     training: TrainingSet, settings: ModelSettings, ranker: Ranker, rating_filter: Factors | None, audience: Audience
 ) -> Blocks[Columns]:
     """Stored entries with `rank`, `score`, the reasons, and `predicted_rating` if there is a `rating_filter`."""
-    weights, top = np.array(ranker.weights), settings.top
+    scorer, top = ranker.scorer, settings.top
 
-    def cut(block: Block, known: np.ndarray, linked: np.ndarray, verdict: Mapping[str, np.ndarray] = {}) -> Columns:
-        score, leader = choice.utilities(block.indptr, block["signals"], choice.gates(known, linked), weights)
-        reasons = {"trusted_raters": block["trusted_raters"], "led_by": leader}
-        popularity = block["signals"][:, SIGNALS.index("popularity")]
-        liked = block.with_values(score=score, popularity=popularity, **reasons, **verdict)
-        return best_first(liked.keep(verdict["liked"]) if verdict else liked, top)
+    def cut(block: Block, ratings: np.ndarray, edges: np.ndarray, verdict: Mapping[str, np.ndarray] = {}) -> Columns:
+        signals, liked = block["signals"], verdict.get("liked", np.ones(len(block.indices), bool))
+        known = block.entries() | {**verdict, "popularity": signals[:, SIGNALS.index("popularity")]}
+        del known["signals"]
+        lists, places = [], np.arange(len(signals))
+        for users in np.array_split(np.arange(len(block.ids)), 1 + len(signals) // _BATCH_CANDIDATES):
+            indptr, rows, own = SparseRows(block.indptr, places, signals).take(users)
+            best = scorer.best(Candidates(indptr, own, ratings[users], edges[users]), liked[rows], top)
+            listed = {name: values[rows[best.rows]] for name, values in known.items()}
+            because_of = np.where(best.helped_by_items, listed["because_of"], UNKNOWN)
+            lists.append(
+                listed | {"score": best.score, "rank": best.rank, "led_by": best.leader, "because_of": because_of}
+            )
+        return concatenate(lists)
 
     with stage("Lists"):
         wanted, popularity = audience.flags(training), audience.popularity(training)
-        found = candidates(training, settings, (ranker.users, ranker.items), wanted, popularity)
+        found = candidates(training, settings, (ranker.users, ranker.items), ranker.item_weights, wanted, popularity)
         verdicts = [_judge(training, found, rating_filter, settings.minRating)] if rating_filter else []
         return found.blocks.map(cut, training.user_counts, degrees(training, settings), *verdicts).store()
 

@@ -1,4 +1,4 @@
-"""`Ranker`: implicit factors, and the signals' weights, learnt on a validation slice."""
+"""`Ranker`: implicit factors, item-to-item weights, and a scorer that is learnt on a validation slice."""
 
 from dataclasses import dataclass, replace
 
@@ -10,21 +10,22 @@ from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.als import ImplicitAls
 from socialrec_spark.engine.solvers.stopping import run_for
 from socialrec_spark.engine.vector_table import Sides, VectorTable
+from socialrec_spark.features.neighbours.item_ridge import item_ridge
 from socialrec_spark.features.training_set import TrainingSet
-from socialrec_spark.kernels import choice
 from socialrec_spark.kernels.hashing import uniform
-from socialrec_spark.kernels.sparse import indptr_of, rank_in_row, row_indices, row_sums
-from socialrec_spark.models.base.lists import SIGNALS, Audience
+from socialrec_spark.kernels.sparse import SparseRows, indptr_of, row_sums
+from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.settings import ModelSettings
 from socialrec_spark.models.persistence.serialiser import storable
+from socialrec_spark.models.social_ranker.learning import DEPTH, Examples, learn_scorer, untrained_scorer
+from socialrec_spark.models.social_ranker.scorer import Candidates, Scorer
 from socialrec_spark.models.social_ranker.signals import candidates, degrees
 from socialrec_spark.progress import stage
 
 _HELD_SHARE = 0.12
 _HIDDEN_USERS, _MOST_HIDDEN = 0.1, 3_000  # whose ratings are all held out, to learn how to serve newcomers
-_MOST_LEARNERS = 12_000  # users whose candidates the driver learns from
+_MOST_LEARNERS = 16_000  # users whose candidates the driver learns from
 _LEAST_RATINGS = 500
-_DEPTH = 10  # of the lists that the weights are learnt for
 
 
 @storable("Ranker")
@@ -32,59 +33,63 @@ _DEPTH = 10  # of the lists that the weights are learnt for
 class Ranker:
     users: VectorTable
     items: VectorTable
-    weights: list[list[float]]
+    item_weights: Matrix | None  # None in formats 1 and 2, where cosine similarities stand in
+    scorer: Scorer
 
 
 @memoised
 def fit_ranker(training: TrainingSet, settings: ModelSettings, start: Ranker | None) -> Ranker:
-    """The weights never come from `start`, which may have seen the rows that they are learnt on."""
+    """Only the factors go on from `start`, which may have seen the rows that the scorer is learnt on."""
     vectors = (start.users, start.items) if start and start.users.width == settings.listRank else None
     iterations = min(settings.listIter, settings.warmIter) if vectors else settings.listIter
     factors = _implicit_factors(training, _solver(training, settings), iterations, vectors)
-    return Ranker(*factors, fit_weights(training, settings)[0].tolist())
+    return Ranker(*factors, item_ridge(training, settings), fit_scorer(training, settings))
 
 
 def fold_into_ranker(ranker: Ranker, training: TrainingSet, settings: ModelSettings, changed: Flags) -> Ranker:
-    solver = replace(_solver(training, settings), steps=settings.listRank)
+    """`training` gives the ranker's items the numbers that they had."""
+    solver, items = replace(_solver(training, settings), steps=settings.listRank), training.vocabulary.items.size
     solved = solver.half_step(training.by_user.select_rows(changed), ranker.users.own, ranker.items)
-    return replace(ranker, users=ranker.users.where(changed, solved))
+    weights = ranker.item_weights and ranker.item_weights.resized((items, items), training.vocabulary.partitioning)
+    return replace(ranker, users=ranker.users.where(changed, solved), item_weights=weights)
 
 
-def fit_weights(training: TrainingSet, settings: ModelSettings) -> tuple[np.ndarray, float]:
-    """The weights, and the NDCG@10 that they reach on the slice."""
+def fit_scorer(training: TrainingSet, settings: ModelSettings) -> Scorer:
     if training.count < _LEAST_RATINGS:
-        return choice.prior_weights(len(SIGNALS)), 0.0
-    seed, users, settings = settings.seed, training.vocabulary.users.size, settings.replace(top=_DEPTH)
-    hidden = min(_HIDDEN_USERS, _MOST_HIDDEN / users)
+        return untrained_scorer()
+    with stage("List weights"):
+        return learn_scorer(find_examples(training, settings), settings.seed)
+
+
+def find_examples(training: TrainingSet, settings: ModelSettings) -> Examples:
+    """Hold out a slice, fit the signals to the rest, and see which of their candidates are in the slice."""
+    seed, settings = settings.seed, settings.replace(top=DEPTH)
+    hidden = min(_HIDDEN_USERS, _MOST_HIDDEN / training.vocabulary.users.size)
     validation = training.shared_slice(_HELD_SHARE, seed, hidden)
     rest, held_out = validation.rest, validation.held_out
 
-    def labelled(block: Block, held: Block, known: np.ndarray, linked: np.ndarray) -> tuple[Columns, Columns]:
+    def labelled(
+        block: Block, held: Block, sampled: np.ndarray, ratings: np.ndarray, edges: np.ndarray
+    ) -> tuple[Columns, Columns]:
         hits = held.has(block)
         useful = row_sums(block.indptr, hits) > 0
-        entries = block.expand_rows(useful)
-        per_user = {"size": block.counts, "gates": choice.gates(known, linked), "held": held.counts}
-        return {name: values[useful] for name, values in per_user.items()}, {
-            "signals": block["signals"][entries],
-            "hit": hits[entries],
-        }
+        rows = block.expand_rows(useful)
+        users = {"id": block.ids, "size": block.counts * useful, "held": held.counts}
+        users |= {"ratings": ratings, "edges": edges}
+        entries = {"signals": block["signals"][rows], "hit": hits[rows]}
+        return {name: values[sampled] for name, values in users.items()}, entries
 
     wanted = _learners(rest, held_out, seed, hidden)
-    implicit_factors = _implicit_factors(rest, _solver(rest, settings), settings.listIter, None)
-    with stage("List weights"):
-        found = candidates(rest, settings, implicit_factors, wanted, Audience().popularity(rest))
-        parts = found.blocks.map(labelled, held_out.blocks, rest.user_counts, degrees(rest, settings)).collect()
-        people, entries = (concatenate([*side]) for side in zip(*parts, strict=True))
-        indptr, depth = indptr_of(people["size"]), np.minimum(people["held"], _DEPTH)
-        weights = choice.learn_weights(
-            indptr, entries["signals"], people["gates"], entries["hit"] / depth[row_indices(indptr)]
-        )
-        ranks = rank_in_row(indptr, -choice.utilities(indptr, entries["signals"], people["gates"], weights)[0])
-        shown = entries["hit"] & (ranks <= _DEPTH)
-        return weights, float(
-            choice.ndcg(row_indices(indptr)[shown], ranks[shown], depth).sum()
-            / max(1, wanted.map(np.count_nonzero).sum())
-        )
+    factors = _implicit_factors(rest, _solver(rest, settings), settings.listIter, None)
+    found = candidates(rest, settings, factors, item_ridge(rest, settings), wanted, Audience().popularity(rest))
+    parts = found.blocks.map(labelled, held_out.blocks, wanted, rest.user_counts, degrees(rest, settings)).collect()
+    users, entries = (concatenate([*side]) for side in zip(*parts, strict=True))
+    # In the order of their ids, so that what is learnt does not depend on the blocks.
+    order = np.argsort(users["id"])
+    order = order[users["size"][order] > 0]
+    indptr, hits, signals = SparseRows(indptr_of(users["size"]), entries["hit"], entries["signals"]).take(order)
+    useful = Candidates(indptr, signals, users["ratings"][order], users["edges"][order])
+    return Examples(useful, hits, users["held"][order], len(users["id"]), int(users["held"].sum()))
 
 
 def _solver(training: TrainingSet, settings: ModelSettings) -> ImplicitAls:

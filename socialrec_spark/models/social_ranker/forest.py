@@ -1,0 +1,70 @@
+"""`Forest`: LightGBM's LambdaRank trees, which correct the logit's scores."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from socialrec_spark.kernels.forest import forest_sums
+from socialrec_spark.models.persistence.serialiser import storable
+
+_TREES, _DEPTH = 40, 4
+_BOOSTING = {
+    "objective": "lambdarank",
+    "learning_rate": 0.07,
+    "max_depth": _DEPTH,
+    "num_leaves": 2**_DEPTH,
+    "min_data_in_leaf": 200,
+    "lambda_l2": 20,
+    "feature_fraction": 0.5,
+    "max_bin": 63,
+    "use_missing": False,
+    "deterministic": True,
+    "force_col_wise": True,
+    "num_threads": 1,
+    "verbosity": -1,
+}
+
+
+@storable("Forest")
+@dataclass(frozen=True)
+class Forest:
+    """A row for each tree, laid out for `forest_sums`, which is several times as fast as LightGBM's own `predict`."""
+
+    features: list[list[int]]
+    thresholds: list[list[float]]
+    leaves: list[list[float]]
+
+    @classmethod
+    def fit(cls, table: np.ndarray, start: np.ndarray, hits: np.ndarray, sizes: np.ndarray, seed: int) -> Forest:
+        """Learn what to add to the scores `start`. Each user has a run of rows, as long as `sizes` says."""
+        import lightgbm  # slow to import, and only the driver needs it
+
+        settings = _BOOSTING | {"seed": seed % 2**31}
+        rows = lightgbm.Dataset(table, hits, group=sizes, init_score=start, params=settings)
+        return cls.of(lightgbm.train(settings, rows, _TREES).dump_model())
+
+    @classmethod
+    def of(cls, dumped: dict[str, Any]) -> Forest:
+        """From LightGBM's `dump_model`. A leaf above the last level stands for all the nodes below it."""
+        forest = cls([], [], [])
+        for tree in dumped["tree_info"]:
+            level, splits = [tree["tree_structure"]], []
+            for _ in range(_DEPTH):
+                splits += level
+                level = [node.get(side, node) for node in level for side in ("left_child", "right_child")]
+            forest.features.append([node.get("split_feature", 0) for node in splits])
+            forest.thresholds.append([node.get("threshold", 0.0) for node in splits])
+            forest.leaves.append([node["leaf_value"] for node in level])
+        return forest
+
+    @classmethod
+    def mean(cls, forests: list[Forest]) -> Forest:
+        return cls(
+            [tree for forest in forests for tree in forest.features],
+            [tree for forest in forests for tree in forest.thresholds],
+            [[leaf / len(forests) for leaf in tree] for forest in forests for tree in forest.leaves],
+        )
+
+    def predict(self, table: np.ndarray) -> np.ndarray:
+        return forest_sums(table, np.array(self.features), np.array(self.thresholds), np.array(self.leaves))
