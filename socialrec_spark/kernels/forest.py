@@ -1,10 +1,10 @@
-"""Evaluate boosted trees that are stored complete, level by level."""
+"""Evaluate shallow boosted trees that are stored complete, level by level."""
 
 import numpy as np
 
 from socialrec_spark.kernels.jit import kernel
 
-_BATCH = 128  # rows that walk a tree together: with no branch to wait for, their steps overlap
+_BATCH = 512  # rows whose features stay in cache from tree to tree
 
 
 def forest_sums(table: np.ndarray, features: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray) -> np.ndarray:
@@ -12,31 +12,34 @@ def forest_sums(table: np.ndarray, features: np.ndarray, thresholds: np.ndarray,
 
     Node k leads to 2k + 1 if the row's feature is at most the threshold, and else to 2k + 2.
     """
-    sums, depth = np.zeros(len(table), np.float32), leaves.shape[1].bit_length() - 1
-    arrays = features.astype(np.uint32), thresholds.astype(np.float64), leaves.astype(np.float32)
-    _walk(np.ascontiguousarray(table, np.float32), *arrays, depth, np.empty(_BATCH, np.uint64), sums)
+    rounded = thresholds.astype(np.float32)
+    rounded = np.where(rounded > thresholds, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+    sums, nodes = np.zeros(len(table), np.float32), np.empty(_BATCH, np.int32)
+    _evaluate(np.ascontiguousarray(table.T, np.float32), features, rounded, leaves, nodes, sums)
     return sums
 
 
 @kernel
-def _walk(
-    table: np.ndarray,
+def _evaluate(
+    columns: np.ndarray,
     features: np.ndarray,
     thresholds: np.ndarray,
     leaves: np.ndarray,
-    depth: int,
     nodes: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    first_leaf, one = np.uint64(features.shape[1]), np.uint64(1)
-    for start in range(0, len(table), _BATCH):
-        rows, added = table[start : start + _BATCH], sums[start : start + _BATCH]
+    """Putting each node's question to many rows at once is vectorised, so it beats following each row's own path."""
+    splits = features.shape[1]
+    for start in range(0, len(sums), _BATCH):
+        added = sums[start : start + _BATCH]
         for tree in range(len(leaves)):
-            for row in range(len(rows)):
+            for row in range(len(added)):
                 nodes[row] = 0
-            for _ in range(depth):
-                for row in range(len(rows)):
-                    node = nodes[row]
-                    nodes[row] = node + node + one + np.uint64(rows[row, features[tree, node]] > thresholds[tree, node])
-            for row in range(len(rows)):
-                added[row] += leaves[tree, nodes[row] - first_leaf]
+            for node in range(splits):
+                values, threshold = columns[features[tree, node], start : start + _BATCH], thresholds[tree, node]
+                here, left = np.int32(node), np.int32(2 * node + 1)
+                for row in range(len(added)):
+                    at, child = nodes[row], np.int32(left + np.int32(values[row] > threshold))
+                    nodes[row] = child if at == here else at
+            for row in range(len(added)):
+                added[row] += leaves[tree, np.uint32(nodes[row] - splits)]

@@ -7,18 +7,21 @@ from socialrec_spark.kernels.scratch import id_bound, span
 from socialrec_spark.kernels.sparse import SparseRows
 
 
-def products_at(links: SparseRows, neighbour_rows: SparseRows, wanted: SparseRows) -> tuple[np.ndarray, np.ndarray]:
-    """For each `wanted` entry, Σ link's value · neighbour's value; and the link that adds most, or −1 if none adds.
+def products_at(
+    links: SparseRows, neighbour_rows: SparseRows, wanted: SparseRows, find_strongest: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each `wanted` entry, Σ link's value · neighbour's value; and if asked, the link that adds most, or −1.
 
     `links` point at rows of `neighbour_rows`. Their values have several columns, as do the sums. The first column
-    decides which link adds most.
+    decides which link adds most. No row of `neighbour_rows` repeats an index.
     """
     links = links.with_values(np.ascontiguousarray(links.values, np.float32))
     totals = np.zeros((len(wanted.indices), links.values.shape[1]), np.float32)
-    strongest = np.full(len(wanted.indices), -1, np.int32)
+    strongest = np.full(len(wanted.indices) if find_strongest else 0, -1, np.int32)
     places = np.full(id_bound(neighbour_rows, wanted), -1, np.int32)
-    most = np.empty(np.diff(wanted.indptr).max(initial=0), np.float32)
-    _multiply(links, neighbour_rows, wanted.indptr, wanted.indices, places, most, totals, strongest)
+    longest = np.diff(wanted.indptr).max(initial=0)
+    work = places, np.empty(longest, np.float32), np.empty(longest + 1, np.int32), np.empty(longest + 1, np.float32)
+    _multiply(links, neighbour_rows, wanted.indptr, wanted.indices, *work, totals, strongest)
     return totals, strongest
 
 
@@ -30,6 +33,8 @@ def _multiply(
     wanted: np.ndarray,
     places: np.ndarray,
     most: np.ndarray,
+    met: np.ndarray,
+    values: np.ndarray,
     totals: np.ndarray,
     strongest: np.ndarray,
 ) -> None:
@@ -40,13 +45,21 @@ def _multiply(
         for place in range(first, end):
             places[wanted[place]], most[place - first] = place, 0
         for link in span(links, row):
+            count = np.uint64(0)
             for entry in span(rows, links.indices[link]):
                 at = places[np.uint32(rows.indices[entry])]
-                if at >= 0:
-                    for column in range(totals.shape[1]):
-                        totals[np.uint32(at), column] += links.values[link, column] * rows.values[entry]
-                    added = links.values[link, 0] * rows.values[entry]
-                    if added > most[at - first]:
-                        most[at - first], strongest[at] = added, link
+                met[count], values[count] = (
+                    at,
+                    rows.values[entry],
+                )  # written every time, as no branch could be predicted
+                count += np.uint64(at >= 0)
+            for column in range(totals.shape[1]):
+                weight = links.values[link, column]
+                for k in range(count if weight else np.uint64(0)):
+                    totals[np.uint32(met[k]), column] += weight * values[k]
+            for k in range(count if len(strongest) else np.uint64(0)):
+                added = links.values[link, 0] * values[k]
+                if added > most[met[k] - first]:
+                    most[met[k] - first], strongest[met[k]] = added, link
         for place in range(first, end):
             places[wanted[place]] = -1

@@ -46,7 +46,8 @@ def test_a_link_past_the_budget_is_passed_over_for_weaker_ones_that_fit():
 def test_products_at_chosen_entries_match_the_dense_product(seed):
     random = np.random.default_rng(seed)
     (left, links), (right, rows), (asked, wanted) = (sparse(random, *shape) for shape in ((7, 5), (5, 9), (7, 9)))
-    totals, strongest = products_at(links.with_values(np.column_stack([links.values, links.values**2])), rows, wanted)
+    two_columns = links.with_values(np.column_stack([links.values, links.values**2]))
+    totals, strongest = products_at(two_columns, rows, wanted, find_strongest=True)
     np.testing.assert_allclose(totals.T, [(left @ right)[asked > 0], (left**2 @ right)[asked > 0]], rtol=1e-5)
     terms = (left[:, None, :] * right.T)[asked > 0]
     expected = np.where(terms.any(axis=1), terms.argmax(axis=1), -1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from socialrec_spark.engine.memo import memoised
 from socialrec_spark.kernels.forest import forest_sums
 from socialrec_spark.models.persistence.serialiser import storable
 
@@ -29,7 +30,7 @@ _BOOSTING = {
 @storable("Forest")
 @dataclass(frozen=True)
 class Forest:
-    """A row for each tree, laid out for `forest_sums`, which is several times as fast as LightGBM's own `predict`."""
+    """A row for each tree, laid out for `forest_sums`, so that tasks need not load LightGBM."""
 
     features: list[list[int]]
     thresholds: list[list[float]]
@@ -67,4 +68,8 @@ class Forest:
         )
 
     def predict(self, table: np.ndarray) -> np.ndarray:
-        return forest_sums(table, np.array(self.features), np.array(self.thresholds), np.array(self.leaves))
+        return forest_sums(table, *self._arrays())
+
+    @memoised
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return np.array(self.features, np.uint32), np.array(self.thresholds), np.array(self.leaves, np.float32)

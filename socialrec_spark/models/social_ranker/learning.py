@@ -12,6 +12,7 @@ from socialrec_spark.models.social_ranker.scorer import Candidates, Scorer, shor
 from socialrec_spark.models.social_ranker.signals import SIGNALS
 
 DEPTH = 10  # of the lists that a scorer is learnt for
+_LEAST_GAIN = 1.005  # less is within what other trees would score by chance, and not worth their time
 _LEAST_FOR_TREES = 1_000  # users with a hit; on fewer, the choice between the scorers would be chance
 
 
@@ -55,7 +56,7 @@ def learn_scorer(examples: Examples, seed: int, signals: tuple[str, ...] = SIGNA
         forest, corrections = _cross_fit(sizes, table, scores[taught], hits[rows[taught]], seed)
         corrected[taught] += corrections
         ndcg["trees"] = examples.ndcg(indptr, hits[rows], corrected)
-        if ndcg["trees"] > ndcg["logit"]:
+        if ndcg["trees"] > _LEAST_GAIN * ndcg["logit"]:
             scorer = replace(scorer, forest=forest)
     measured = {
         "scorer": "trees" if scorer.forest else "logit",

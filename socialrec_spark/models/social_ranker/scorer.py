@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
     counts: np.ndarray  # the user's ratings and edges
 
     def take(self, rows: np.ndarray) -> Evidence:
-        return Evidence(*(table[rows] for table in self))
+        return Evidence(*(table.take(rows, axis=0) for table in self))
 
     def with_signals(self, columns: np.ndarray, other: Evidence) -> Evidence:
         """With the flagged signals as they are in `other`."""
@@ -64,7 +64,7 @@ class Scorer:
     checks_leader: bool = True  # formats 1 and 2 did not, and their answers must stay
 
     def evidence(self, found: Candidates) -> Evidence:
-        values = found.signals.take([SIGNALS.index(name) for name in self.signals], axis=1)
+        values = np.ascontiguousarray(found.signals[:, [SIGNALS.index(name) for name in self.signals]])
         shares, gates = choice.shares(found.indptr, values), choice.gates(found.ratings, found.edges)
         parts = choice.contributions(found.indptr, values, shares, gates, np.array(self.weights))
         counts = np.column_stack([found.ratings, found.edges]).astype(np.float32)[row_indices(found.indptr)]

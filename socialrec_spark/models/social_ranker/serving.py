@@ -10,7 +10,6 @@ from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.engine.solvers.factors import Factors
 from socialrec_spark.engine.solvers.top import best_first
 from socialrec_spark.features.training_set import TrainingSet
-from socialrec_spark.kernels.sparse import SparseRows
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.settings import ModelSettings
 from socialrec_spark.models.social_ranker.scorer import Candidates
@@ -19,7 +18,7 @@ from socialrec_spark.models.social_ranker.training import Ranker
 from socialrec_spark.progress import stage
 
 _DISLIKE_DEVIATIONS = 0.75
-_BATCH_CANDIDATES = 100_000  # scored together, which bounds a task's working memory
+_BATCH_CANDIDATES = 60_000  # scored together, which bounds a task's working memory
 
 
 def make_lists(
@@ -32,11 +31,13 @@ def make_lists(
         signals, liked = block["signals"], verdict.get("liked", np.ones(len(block.indices), bool))
         known = block.entries() | {**verdict, "popularity": signals[:, SIGNALS.index("popularity")]}
         del known["signals"]
-        lists, places = [], np.arange(len(signals))
-        for users in np.array_split(np.arange(len(block.ids)), 1 + len(signals) // _BATCH_CANDIDATES):
-            indptr, rows, own = SparseRows(block.indptr, places, signals).take(users)
-            best = scorer.best(Candidates(indptr, own, ratings[users], edges[users]), liked[rows], top)
-            listed = {name: values[rows[best.rows]] for name, values in known.items()}
+        lists, step = [], max(1, _BATCH_CANDIDATES // max(1, block.counts.max(initial=0)))
+        for first in range(0, len(block.ids) + 1, step):
+            users, indptr = slice(first, first + step), block.indptr[first : first + step + 1]
+            rows = slice(indptr[0], indptr[-1])
+            batch = Candidates(indptr - indptr[0], signals[rows], ratings[users], edges[users])
+            best = scorer.best(batch, liked[rows], top)
+            listed = {name: values[rows][best.rows] for name, values in known.items()}
             because_of = np.where(best.helped_by_items, listed["because_of"], UNKNOWN)
             lists.append(
                 listed | {"score": best.score, "rank": best.rank, "led_by": best.leader, "because_of": because_of}

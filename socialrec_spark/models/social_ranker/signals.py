@@ -124,7 +124,7 @@ def candidates(
             known[name] = np.maximum(dots(block.indptr, block.indices, rows, other), 0)
         known |= _propagated(block, known, alike)
         absent = np.zeros(len(block.indices), np.float32)
-        signals = np.column_stack([known.get(name, absent) for name in SIGNALS])
+        signals = np.stack([known.get(name, absent) for name in SIGNALS]).T  # several times as fast as by columns
         kept = block.with_values(signals=signals, **{name: block[name] for name in ("trusted_raters", "because_of")})
         return kept.keep(~np.isnan(counts)) if np.isnan(counts).any() else kept
 
@@ -143,7 +143,7 @@ def _emphases(are_counts: bool, block: Block, raters: np.ndarray) -> Block:
 
 
 def _by_own_items(mine: Block, alike: FetchedRows, found: SparseRows) -> Columns:
-    totals, strongest = products_at(alike[0].with_values(mine["emphasis"]), alike[1], found)
+    totals, strongest = products_at(alike[0].with_values(mine["emphasis"]), alike[1], found, find_strongest=True)
     signals = dict(zip(("similar_items", "liked_items", "rare_items"), totals.T, strict=True))
     return signals | {"because_of": np.append(mine.column_ids, np.int32(UNKNOWN))[strongest]}
 
