@@ -117,11 +117,14 @@ def carried_influence(old: TrainingSet, new: Vocabulary, settings: InfluenceSett
 
 
 def realign[T](part: T, old: Vocabulary, new: Vocabulary, name: str = "") -> T:
-    """A tree of dataclasses, in which a table's rows are users if its field is called `users`, and else items."""
+    """A tree of dataclasses, in which a table's rows are users if its field is called `users`, and else items.
+
+    A matrix is left as it is.
+    """
     if isinstance(part, VectorTable):
         indexes = (old.users, new.users) if name == "users" else (old.items, new.items)
         return cast(T, realign_table(part, *indexes, new.partitioning))
-    if is_dataclass(part) and not isinstance(part, type):
+    if is_dataclass(part) and not isinstance(part, type | Matrix):
         return replace(part, **{f.name: realign(getattr(part, f.name), old, new, f.name) for f in fields(part)})
     return part
 

@@ -14,7 +14,7 @@ from support import options, predictions, read
 import socialrec_spark as socialrec
 from socialrec_spark.cli.main import main
 
-FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format_{number}" for number in (1, 2))
+FORMAT_1, FORMAT_2, FORMAT_3 = FORMATS = [Path(__file__).parent / f"format_{number}" for number in (1, 2, 3)]
 MODELS = {
     "trust_wmf": "TrustWMFModel",
     "trust_wmf_implicit": "SocialRankerModel",
@@ -25,6 +25,7 @@ MODELS = {
     "blend": "BlendModel",
     "weighted_als": "WeightedALSModel",
     "social_ranker": "SocialRankerModel",
+    "social_ranker_trees": "SocialRankerModel",
     "folded_in": "TrustWMFModel",
 }
 TOP = 5
@@ -39,9 +40,10 @@ def assert_same(found, expected):
 
 
 def length_of(folder, name):
-    """CI opens every model of format 1, and the one kind that is new in format 2."""
-    if folder == FORMAT_2:
-        return pytest.mark.medium if name == "social_ranker" else pytest.mark.slow
+    """CI opens every model of format 1, and the one kind that is new in each later format."""
+    if folder != FORMAT_1:
+        is_new = (folder, name) in ((FORMAT_2, "social_ranker"), (FORMAT_3, "social_ranker_trees"))
+        return pytest.mark.medium if is_new else pytest.mark.slow
     return () if name in ("trust_wmf", "weighted_als") else pytest.mark.medium
 
 
@@ -53,7 +55,7 @@ def stored_input(spark, name, folder=FORMAT_1):
     ("folder", "name"),
     [
         pytest.param(folder, name, id=f"{folder.name}-{name}", marks=length_of(folder, name))
-        for folder in (FORMAT_1, FORMAT_2)
+        for folder in FORMATS
         for name in MODELS
         if (folder / "models" / name).exists()
     ],
@@ -92,7 +94,9 @@ def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark):
 
 
 @pytest.mark.parametrize(
-    "folder", [FORMAT_1, pytest.param(FORMAT_2, marks=pytest.mark.slow)], ids=["format_1", "format_2"]
+    "folder",
+    [FORMAT_1, *(pytest.param(later, marks=pytest.mark.slow) for later in FORMATS[1:])],
+    ids=lambda path: path.name,
 )
 @pytest.mark.medium
 def test_a_stored_run_opens_whole(spark, folder):

@@ -5,12 +5,15 @@ Run it once for each new format, with the release that writes that format. Store
 
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow.parquet as pq
 from pyspark.sql import functions as F
 
 from socialrec_spark import KGR, Blend, InfluenceMF, Sample, SocialRanker, TrustWMF, WeightedALS, new_run, start_session
+from socialrec_spark.models.social_ranker import learning
 
 QUICK = {"pagerankRounds": 10, "listRank": 8, "blocks": 2, "maxIter": 5}
 TOP = 5
@@ -41,6 +44,7 @@ def write_models(train, test, trust, groups):
     estimators = {
         "trust_wmf": TrustWMF(rank=3, **QUICK).setTrust(trust),
         "social_ranker": SocialRanker(listRank=8, blocks=2).setTrust(trust),
+        "social_ranker_trees": SocialRanker(listRank=8, blocks=2).setTrust(trust),
         "folded_in": TrustWMF(rank=3, **QUICK).setTrust(trust),
         "influence_mf": InfluenceMF(rank=3, **QUICK).setTrust(trust),
         "influence_mf_paper": InfluenceMF(rank=3, form="paper", **QUICK).setTrust(trust),
@@ -51,7 +55,9 @@ def write_models(train, test, trust, groups):
     }
     estimators["trust_wmf"].save("estimator")
     for name, estimator in estimators.items():
-        model = estimator.fit(train)
+        always_trees = patch.multiple(learning, _LEAST_FOR_TREES=0, _LEAST_GAIN=0)  # so few users would get none
+        with always_trees if name.endswith("trees") else nullcontext():
+            model = estimator.fit(train)
         if name == "folded_in":
             model = model.foldIn(test.where("user IN ('u1', 'u5')"))
         answers = {"predictions": model.transform(test)}
