@@ -40,7 +40,7 @@ def shares(indptr: np.ndarray, signals: np.ndarray) -> np.ndarray:
 
 
 def _logarithms(relative: np.ndarray) -> np.ndarray:
-    return np.log(1 + relative / np.float32(_FLOOR))  # several times as fast as np.log1p
+    return np.log1p(relative / np.float32(_FLOOR))
 
 
 def contributions(

@@ -21,7 +21,8 @@ def products_at(
     places = np.full(id_bound(neighbour_rows, wanted), -1, np.int32)
     longest = np.diff(wanted.indptr).max(initial=0)
     work = places, np.empty(longest, np.float32), np.empty(longest + 1, np.int32), np.empty(longest + 1, np.float32)
-    _multiply(links, neighbour_rows, wanted.indptr, wanted.indices, *work, totals, strongest)
+    sums = np.empty((totals.shape[1], longest))
+    _multiply(links, neighbour_rows, wanted.indptr, wanted.indices, *work, sums, totals, strongest)
     return totals, strongest
 
 
@@ -35,6 +36,7 @@ def _multiply(
     most: np.ndarray,
     met: np.ndarray,
     values: np.ndarray,
+    sums: np.ndarray,
     totals: np.ndarray,
     strongest: np.ndarray,
 ) -> None:
@@ -43,7 +45,8 @@ def _multiply(
         if first == end:
             continue
         for place in range(first, end):
-            places[wanted[place]], most[place - first] = place, 0
+            places[wanted[place]], most[place - first] = place - first, 0
+        sums[:, : end - first] = 0
         for link in span(links, row):
             count = np.uint64(0)
             for entry in span(rows, links.indices[link]):
@@ -54,12 +57,14 @@ def _multiply(
                 )  # written every time, as no branch could be predicted
                 count += np.uint64(at >= 0)
             for column in range(totals.shape[1]):
-                weight = links.values[link, column]
+                weight = np.float64(links.values[link, column])
                 for k in range(count if weight else np.uint64(0)):
-                    totals[np.uint32(met[k]), column] += weight * values[k]
+                    sums[column, np.uint32(met[k])] += weight * values[k]
             for k in range(count if len(strongest) else np.uint64(0)):
                 added = links.values[link, 0] * values[k]
-                if added > most[met[k] - first]:
-                    most[met[k] - first], strongest[met[k]] = added, link
+                if added > most[met[k]]:
+                    most[met[k]], strongest[first + met[k]] = added, link
         for place in range(first, end):
             places[wanted[place]] = -1
+            for column in range(totals.shape[1]):
+                totals[place, column] = sums[column, place - first]

@@ -1,6 +1,7 @@
 """`Scorer`: from the signals of each user's candidates to their best items, and the signal that led to each."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,8 +41,12 @@ class Evidence(NamedTuple):
         parts, shares, values = (np.where(columns, new, old) for new, old in zip(other[:3], self[:3], strict=True))
         return Evidence(parts, shares, values, self.counts)
 
+    def logit(self) -> np.ndarray:
+        """Added in order. Another order would round otherwise, and swap near ties in the lists of stored models."""
+        return reduce(np.add, self.parts.T)
+
     def tree_features(self) -> np.ndarray:
-        return np.column_stack([self.parts.sum(axis=1), self.counts, self.shares, self.values])
+        return np.column_stack([self.logit(), self.counts, self.shares, self.values])
 
 
 class Best(NamedTuple):
@@ -71,7 +76,7 @@ class Scorer:
         return Evidence(parts, shares, values, counts)
 
     def score(self, evidence: Evidence) -> np.ndarray:
-        return evidence.parts.sum(axis=1) + self._correction(evidence)
+        return evidence.logit() + self._correction(evidence)
 
     def best(self, found: Candidates, eligible: np.ndarray, top: int) -> Best:
         """Each user's `top` among their `eligible` candidates."""
@@ -111,7 +116,7 @@ class Scorer:
 
 def shortlist(indptr: np.ndarray, evidence: Evidence, eligible: np.ndarray, top: int) -> SparseRows:
     """Each user's best eligible candidates by the logit: their rows, holding its scores."""
-    rows = SparseRows(indptr, np.arange(len(eligible)), evidence.parts.sum(axis=1)).keep(eligible)
+    rows = SparseRows(indptr, np.arange(len(eligible)), evidence.logit()).keep(eligible)
     return rows.keep(among_lowest(rows.indptr, -rows.values, top + _SHORTLIST))
 
 
