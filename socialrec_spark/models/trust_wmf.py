@@ -8,6 +8,7 @@ from pydantic import Field
 from pyspark.sql import DataFrame
 
 from socialrec_spark.engine.blocks import Flags
+from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.als import Als
 from socialrec_spark.engine.solvers.factors import Factors, Penalties, Ratings
 from socialrec_spark.engine.solvers.sgd import Sgd
@@ -159,12 +160,18 @@ def _all_ratings(training: TrainingSet, settings: TrustWMFSettings, only: Flags 
 
 def _best_strength(validation: Validation, settings: TrustWMFSettings, plain: Factors) -> float:
     """Judged by one half-step of the users from `plain`, the model of the real ratings outside the slice."""
-    rest, seed, judges = validation.rest, settings.seed, None
-    if (share := _MOST_JUDGES / plain.users.size) < 1:
-        judges = rest.vocabulary.partitioning.ids(plain.users.size).map(lambda ids: uniform(seed + 2, ids) < share)
+    rest = validation.rest
+    judges = _judges(rest, settings.seed) if plain.users.size > _MOST_JUDGES else None
     ratings, models = _all_ratings(rest, settings, judges), {}
     with stage("Tuning"):
         for strength in _STRENGTHS:
             als = settings.replace(pseudoStrength=strength).pseudo_als(rest)
             models[strength] = replace(plain, users=als.solve_users(ratings, plain.users, plain.items))
         return best_value(validation.held_out.select_rows(judges), "pseudo-ratings at strength", models)
+
+
+@memoised
+def _judges(training: TrainingSet, seed: int) -> Flags:
+    """Memoised, so that a model and its twin share these users' neighbours."""
+    users = training.vocabulary.users.size
+    return training.vocabulary.partitioning.ids(users).map(lambda ids: uniform(seed + 2, ids) < _MOST_JUDGES / users)
