@@ -146,7 +146,7 @@ def test_a_few_users_get_the_same_lists_without_the_work_for_everyone(sample, mo
     listed = loaded.recommend(5, sample.train_frame.where("user % 100 = 17")).orderBy("user", "rank").toPandas()
     expected = lists.query("user % 100 == 17").sort_values(["user", "rank"], ignore_index=True)
     assert len(listed) == 20
-    pd.testing.assert_frame_equal(listed, expected)
+    pd.testing.assert_frame_equal(listed, expected, check_dtype=False)  # pandas makes floats of ids among nulls
     for_everyone = [similar_users.known(one.training, one.settings, None) for one in (loaded, model)]
     assert for_everyone[0] is None and for_everyone[1] is not None
 
