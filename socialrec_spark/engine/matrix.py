@@ -1,7 +1,8 @@
 """`Matrix`: a sparse matrix packed into CSR blocks by row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -180,41 +181,42 @@ class Matrix:
         flipped = self.blocks.map(lambda block: {"row": block.column_ids, "column": block.row_ids, **block.values})
         return Matrix.shuffle(flipped, self.shape[::-1])
 
-    def fetch_rows(self, source: Blocks[SparseRows]) -> Blocks[FetchedRows]:
-        """For each block, the rows of `source` that its columns name, among those that its partition needs."""
-        step, size = self.partitioning.count, self.shape[1]
+    def fetch_rows(self, source: Blocks[SparseRows], is_stored: bool = False) -> Blocks[FetchedRows]:
+        """For each block, the rows of `source` that its columns name, among those that its partition needs.
 
-        def answer(mine: SparseRows, requests: list[np.ndarray]) -> Pieces:
-            return ((asker, (ids, mine.take(ids // step))) for asker, ids in enumerate(requests))
-
-        def arrange(answers: list[tuple[np.ndarray, SparseRows]]) -> tuple[np.ndarray, SparseRows]:
-            return _places(answers, size), stack([rows for _, rows in answers], joined)
+        If `source` is stored, and so cheap to evaluate twice, a partition reads its own rows where they lie.
+        """
 
         def link(block: Block, fetched: tuple[np.ndarray, SparseRows]) -> FetchedRows:
             places, rows = fetched
             return SparseRows(block.indptr, places[block.columns][block.indices], block.indices).with_values(), rows
 
-        answers = source.map(answer, self._requests()).exchange(self.partitioning.by_partition())
-        return self.blocks.map(link, answers.map(arrange))
+        return self.blocks.map(link, self._fetch(source, SparseRows.take, partial(stack, join=joined), is_stored))
 
     def fetch_vectors(self, source: Blocks[np.ndarray]) -> Blocks[np.ndarray]:
-        """For each block, the rows of `source` that its columns name, in their order.
+        """For each block, the rows of `source` that its columns name, in their order. `source` is evaluated twice."""
+        fetched = self._fetch(source, partial(np.take, axis=0), joined, own_in_place=True)
+        return self.blocks.map(lambda block, got: got[1].take(got[0][block.columns], axis=0), fetched)
 
-        A partition reads its own rows where they lie, so `source` is evaluated twice.
-        """
+    def _fetch[T](
+        self, source: Blocks[T], take: Callable[[T, np.ndarray], T], join: Callable[[list[T]], T], own_in_place: bool
+    ) -> Blocks[tuple[np.ndarray, T]]:
+        """For each partition: each id's place among the rows that it got, and those rows."""
         step, partitions, size = self.partitioning.count, self.partitioning.partitions, self.shape[1]
 
-        def answer(mine: np.ndarray, requests: list[np.ndarray], block: int) -> Pieces:
-            others = ((asker, ids) for asker, ids in enumerate(requests) if asker != block % partitions)
-            return ((asker, (ids, mine.take(ids // step, axis=0))) for asker, ids in others)
+        def answer(mine: T, requests: list[np.ndarray], block: int) -> Pieces:
+            askers = (asker for asker in range(len(requests)) if not (own_in_place and asker == block % partitions))
+            return ((asker, (requests[asker], take(mine, requests[asker] // step))) for asker in askers)
 
-        def arrange(answers: list[tuple[np.ndarray, np.ndarray]], own: list) -> tuple[np.ndarray, np.ndarray]:
-            return _places(own + answers, size), joined([vectors for _, vectors in own + answers])
+        def arrange(answers: list[tuple[np.ndarray, T]], own: Sequence[tuple[np.ndarray, T]] = ()) -> Any:
+            parts = [*own, *answers]
+            return _places(parts, size), join([rows for _, rows in parts])
 
-        at_home = self.partitioning.ids(size).map(lambda *pair: pair, source).per_partition(list)
         sent = source.map(answer, self._requests(), self.partitioning.each(int))
-        fetched = sent.exchange(self.partitioning.by_partition()).map(arrange, at_home)
-        return self.blocks.map(lambda block, got: got[1].take(got[0][block.columns], axis=0), fetched)
+        received = sent.exchange(self.partitioning.by_partition())
+        if not own_in_place:
+            return received.map(arrange)
+        return received.map(arrange, self.partitioning.ids(size).map(lambda *pair: pair, source).per_partition(list))
 
     @memoised
     def _requests(self) -> Blocks[list[np.ndarray]]:

@@ -73,7 +73,9 @@ class SharedValue(SparkResource):
 
     def _release(self) -> None:
         if self._broadcast is not None:
-            self._broadcast.unpersist() if self.in_lineage else self._broadcast.destroy()
+            # `unpersist` is no middle way: it deletes an executor's file, which that executor may not fetch again.
+            if not self.in_lineage:
+                self._broadcast.destroy()
             if (path := broadcast_file(self._broadcast)).exists():
                 _paths_in_use[path] = weak_reference(self._broadcast)
 

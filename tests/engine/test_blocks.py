@@ -82,8 +82,9 @@ def test_fetched_rows_give_the_product(spark, count, partitions):
         (indptr, pointers, _), rows = theirs
         return [np.bincount(rows.take(some).indices, minlength=9) for some in np.split(pointers, indptr[1:-1])]
 
-    for block, found in enumerate(links.fetch_rows(source).map(product).collect()):
-        np.testing.assert_array_equal(found, (MASK[:40, :60].astype(int) @ MASK[:60, :9])[block::count])
+    for is_stored in (False, True):
+        for block, found in enumerate(links.fetch_rows(source, is_stored).map(product).collect()):
+            np.testing.assert_array_equal(found, (MASK[:40, :60].astype(int) @ MASK[:60, :9])[block::count])
 
 
 def test_columns_make_the_round_trip_and_nan_is_null(spark):

@@ -107,7 +107,7 @@ def candidates(
             "trusted_raters": pooled.values["raters"][:, PEOPLE.index("trustees")],
         }
 
-    gathered = seeds.blocks.map(gather, own.blocks, rated.fetch_rows(item_rows), people)
+    gathered = seeds.blocks.map(gather, own.blocks, rated.fetch_rows(item_rows, is_stored=True), people)
     pooled = Matrix.pack(gathered, seeds.shape).store(sweep=True)
 
     def complete(
@@ -122,7 +122,7 @@ def candidates(
         known = block.values | {"popularity": counts, "rater_activity": activity * block.expand_rows(ratings > 0)}
         for name, rows in zip(("taste", "friends_taste"), vectors, strict=False):
             known[name] = np.maximum(dots(block.indptr, block.indices, rows, other), 0)
-        known |= _propagated(block, known, alike)
+        known |= _propagated(block, known, alike, ratings > 0)
         absent = np.zeros(len(block.indices), np.float32)
         signals = np.stack([known.get(name, absent) for name in SIGNALS]).T  # several times as fast as by columns
         kept = block.with_values(signals=signals, **{name: block[name] for name in ("trusted_raters", "because_of")})
@@ -130,7 +130,7 @@ def candidates(
 
     traits = popularity.at(pooled).map(lambda *sides: np.hstack(sides), _rater_activity(training).at(pooled))
     vectors = items.at(pooled), users.own, *([around] if around else [])
-    return pooled.map(complete, pooled.fetch_rows(item_rows), traits, training.user_counts, *vectors)
+    return pooled.map(complete, pooled.fetch_rows(item_rows, is_stored=True), traits, training.user_counts, *vectors)
 
 
 def _emphases(are_counts: bool, block: Block, raters: np.ndarray) -> Block:
@@ -158,9 +158,13 @@ def _by_fitted_links(mine: Block, theirs: NeighbourRows, found: SparseRows) -> C
     return {f"fitted_{cause}": total for cause, total in zip(_FITTED, totals.T, strict=True)}
 
 
-def _propagated(block: Block, signals: Columns, alike: FetchedRows) -> Columns:
-    """Each candidate passes its signals on to the others, along the item-to-item weights."""
+def _propagated(block: Block, signals: Columns, alike: FetchedRows, has_ratings: np.ndarray) -> Columns:
+    """Each candidate passes its signals on to the others, along the item-to-item weights.
+
+    Not for users without ratings: a small data set has too few of them to learn more weights from.
+    """
     passed = shares(block.indptr, np.column_stack([signals[cause] for cause in _PROPAGATED]))
+    passed *= block.expand_rows(has_ratings)[:, None]
     totals, _ = products_at(alike[0].with_values(passed), alike[1], block.rows())
     return {f"propagated_{cause}": total for cause, total in zip(_PROPAGATED, totals.T, strict=True)}
 
