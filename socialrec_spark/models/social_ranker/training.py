@@ -24,7 +24,7 @@ from socialrec_spark.progress import stage
 
 _HELD_SHARE = 0.12
 _HIDDEN_USERS, _MOST_HIDDEN = 0.1, 3_000  # whose ratings are all held out, to learn how to serve newcomers
-_MOST_LEARNERS = 16_000  # users whose candidates the driver learns from
+_MOST_LEARNERS = 12_000  # users whose candidates the driver learns from
 _LEAST_RATINGS = 500
 
 
