@@ -43,7 +43,7 @@ def test_unchanged_users_keep_their_answers_through_fold_ins_and_saving(spark, t
     found = predictions(loaded, spark.createDataFrame(expected[["user", "item", "rating"]]))
     pd.testing.assert_frame_equal(others(found, "u5"), others(expected, "u5"), atol=1e-5)
     assert found.prediction[found.user == "u5"].mean() < expected.prediction[expected.user == "u5"].mean()
-    listed = loaded.recommend(5).toPandas()
+    listed = loaded.recommend(5).toPandas()[lists.columns]
     pd.testing.assert_frame_equal(others(listed, "u5", "a newcomer"), others(lists, "u5"), atol=1e-5)
     assert liked not in set(listed["item"][listed.user == "u5"]) and (listed.user == "a newcomer").sum() == 5
 

@@ -57,7 +57,9 @@ def test_every_missing_or_damaged_file_is_named(tmp_path):
     saved = tmp_path / "saved"
     socialrec.KGRModel.load(str(FORMAT_1 / "models/kgr_given_groups")).save(str(saved))
     files = [path for path in saved.rglob("*") if path.is_file() and not path.name.startswith((".", "_"))]
-    assert len(files) > 15
+    assert {"users", "items", "vectors", "entries", "groups", "model.json"} <= {
+        file.relative_to(saved).parts[0] for file in files
+    }
     for file in files:
         with pytest.raises(InputError, match=f"part '{file.relative_to(saved).parts[0]}'.* is incomplete"):
             socialrec.KGRModel.load(without(saved, file, tmp_path))
