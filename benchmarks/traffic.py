@@ -28,7 +28,11 @@ def traffic(bench: Bench) -> None:
     counts = np.concatenate([part for side in sides for part in side.blocks.map(lambda block: block.counts).collect()])
     for partitions, blocks in _LAYOUTS:
         routed = matrix.resized(matrix.shape, Partitioning(spark, blocks, 0, partitions))
-        models = FactorSettings(rank=rank, factorPenalty=1).als(training).iterate(Ratings(routed, training.count))
+        models = (
+            FactorSettings(rank=rank, factorPenalty=1)
+            .als(training)
+            .iterate(Ratings(routed, training.count, training.ratings.hashes))
+        )
         next(models)  # which also transposes the ratings, and finds out who needs which vector
         with jobs_of(spark) as jobs:
             next(models)

@@ -31,6 +31,7 @@ _INPUTS = {
     "test": "train on all of --ratings, then predict and score these rows",
     "pairs": "also predict these user and item pairs",
     "groups": "group and user; by default a group is a user and those whom they trust",
+    "items": "the catalogue: item, and perhaps category and title",
     "users": "make lists only for these users",
     "allowed": "recommend only these items",
     "blocked": "never recommend these items",

@@ -2,9 +2,10 @@
 
 import re
 from itertools import accumulate
+from typing import Any
 from urllib.parse import unquote
 
-from pyspark.sql import Row
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from socialrec_spark.data.clean import Cleaned
@@ -48,6 +49,17 @@ def _describe(cleaned: Cleaned, bad: Row) -> str:
         found = numbered.where(F.col("value").contains(max(words.split(" "), key=len)) & same).first()
         place += f", line {found.line}" if found else ""
     return f"{place}: {bad.row[:200]!r}: {bad.reason}"
+
+
+def check_catalogue(catalogue: DataFrame, summary: dict[str, Any], items: int) -> None:
+    if summary["rows"] > items:
+        described = catalogue.groupBy("item").agg(F.collect_list(F.array("category", "title")).alias("rows"))
+        example = described.where("size(rows) > 1").orderBy("item").head()
+        assert example is not None
+        raise InputError(
+            f"items ({summary['source']}): some items have several categories or titles, such as {example.item!r}, "
+            f"with {sorted(example.rows, key=str)[:3]}. Give each item one row."
+        )
 
 
 def check_values(cleaned: Cleaned, settings: InputSettings) -> None:

@@ -95,6 +95,10 @@ class Cleaned:
         ]
         rest = [F.col("value").alias(self.schema.value)] if self.schema.value else []
         rest += [F.col("time")] if "time" in self.columns else []
+        rest += [
+            (F.col(role) if role in self.columns else F.lit(None).cast("string")).alias(role)
+            for role in self.schema.texts
+        ]
         good = self.settled.where(F.col("note").eqNullSafe(F.lit(note))).select(*ids, *rest)
         if self.mutual:
             return good.unionByName(good.toDF("trustee", "truster", *good.columns[2:]))
@@ -137,7 +141,7 @@ def _settle(rows: DataFrame, schema: InputSchema, settings: InputSettings) -> Da
     keys, copies = [*schema.keys, "note"], F.count("*").alias("copies")
     timed, valued, is_trust = "time" in rows.columns, "value" in rows.columns, schema.name == "trust"
     if schema.value is None:
-        return rows.groupBy(*keys).agg(copies)
+        return rows.groupBy(*keys, *(role for role in schema.texts if role in rows.columns)).agg(copies)
     if is_trust and not valued:  # an edge exists from its first mention
         return rows.groupBy(*keys).agg(F.lit(1.0).alias("value"), *[F.min("time").alias("time")] * timed, copies)
     latest: list[Column] = [F.max("time").alias("time")] * timed

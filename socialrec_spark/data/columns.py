@@ -21,11 +21,15 @@ _NAMES = {
                 "targetuser tonode destination following"],
     "strength": ["strength", "weight trust trustvalue value sign score rating level"],
     "group": ["group", "team household gid party"],
+    "category": ["category", "categoryname categories genre itemcategory productcategory", "categoryid genreid"],
+    "title": ["title", "name itemname itemtitle productname producttitle movietitle booktitle"],
 }  # fmt: skip
 _RANKS = {
     role: {name: rank for rank, names in enumerate(tiers) for name in names.split()} for role, tiers in _NAMES.items()
 }
 ID_SPACES = {"user": "user", "truster": "user", "trustee": "user", "item": "item", "group": "group"}
+DESCRIPTIONS = "category", "title"  # only a catalogue has them
+_COMMON_ROLES = tuple(role for role in _RANKS if role not in DESCRIPTIONS)
 
 NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 # What most of a column's cells look like. The first pattern that fits decides.
@@ -50,6 +54,7 @@ class InputSchema:
     value: str | None = None
     needs_value: bool = False
     spec: str | None = None
+    texts: tuple[str, ...] = ()  # optional, and kept as text
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -57,7 +62,7 @@ class InputSchema:
 
     @property
     def roles(self) -> tuple[str, ...]:
-        return (*self.keys, self.value, "time") if self.value else self.keys
+        return (*self.keys, self.value, "time") if self.value else (*self.keys, *self.texts)
 
 
 def schema_of(name: str, settings: InputSettings) -> InputSchema:
@@ -65,6 +70,8 @@ def schema_of(name: str, settings: InputSettings) -> InputSchema:
         return InputSchema(name, ("user", "item"), "rating", settings.feedback == "explicit", settings.ratingsColumns)
     if name == "trust":
         return InputSchema(name, ("truster", "trustee"), "strength", spec=settings.trustColumns)
+    if name == "items":
+        return InputSchema(name, ("item",), spec=settings.itemsColumns, texts=DESCRIPTIONS)
     keys = {"pairs": ("user", "item"), "groups": ("group", "user"), "users": ("user",)}
     return InputSchema(name, keys.get(name, ("item",)))
 
@@ -107,7 +114,7 @@ def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def role_of(name: str, roles: Sequence[str] = tuple(_RANKS)) -> tuple[int, str] | None:
+def role_of(name: str, roles: Sequence[str] = _COMMON_ROLES) -> tuple[int, str] | None:
     """The rank and role of a column name, whatever its case, punctuation and `id` affix."""
     plain = re.sub(r"[\W_]", "", name.lower().partition(":")[0])
     bare = re.sub(_ID_SUFFIX, "", plain), plain.removeprefix("id"), plain.replace("id", "")
@@ -157,6 +164,8 @@ def _is_time(table: Table, place: int) -> bool:
 def _may_be(table: Table, place: int, role: str) -> bool:
     """Whether nothing in a column's name speaks against this role."""
     name, named = table.name(place), role_of(table.name(place))
+    if role in DESCRIPTIONS:
+        return True
     if role in ID_SPACES:
         return (not named or ID_SPACES.get(named[1]) == ID_SPACES[role]) and table.look(place) != "date"
     return not (named and named[1] in (*ID_SPACES, "time")) and not re.search(f"{_ID_SUFFIX}|year|month|day", name)
@@ -187,6 +196,11 @@ def _by_position(table: Table, schema: InputSchema, named: dict[str, int], spare
         roles.append(schema.value)
     if schema.name == "pairs" and table.names is None:  # so that a file of ratings can serve as one
         spare = spare[:2]
+    if schema.texts and table.names is None and len(spare) > 1:
+        # Categories repeat, and titles seldom do.
+        repeats = [len(cells) - len(set(cells)) for cells in map(table.sample, spare[1:3])]
+        if repeats[0] > 2 * repeats[1] if len(repeats) > 1 else 2 * repeats[0] >= len(table.sample(spare[1])):
+            roles += schema.texts[: len(repeats)]
     fits = len(spare) == len(roles) and all(_may_be(table, *pair) for pair in zip(spare, roles, strict=True))
     if not (fits and table.ordered):
         doubt = roles[0] if named or len(spare) == len(roles) else roles[-1]
@@ -222,4 +236,6 @@ def _unclear(table: Table, schema: InputSchema, cause: str) -> InputError:
     if schema.value:
         option, roles = "trust" if schema.name == "trust" else "ratings", ",".join(schema.keys)
         fix += f". Or give a job each one's role, with _ to skip it: --{option}-columns {roles},_,{schema.value},time"
+    elif schema.texts:
+        fix += ". Or give a job each one's role, with _ to skip it: --set itemsColumns=item,title,_,category"
     return InputError(f"of its {table.width} column(s) {[str(name)[:40] for name in seen[:20]]}, {cause}. {fix}")

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StringType
 
-from socialrec_spark.data.checks import check_rows, check_values, rating_scale
+from socialrec_spark.data.checks import check_catalogue, check_rows, check_values, rating_scale
 from socialrec_spark.data.clean import Cleaned, clean, union
 from socialrec_spark.data.columns import ID_SPACES, Table, schema_of
 from socialrec_spark.data.overlap import Overlap, count_ids, refuse_shared_pairs
@@ -43,6 +43,8 @@ class Inputs:
     test: DataFrame | None = None
     pairs: DataFrame | None = None
     groups: DataFrame | None = None
+    items: DataFrame | None = None
+    """`item, category, title`, one row per item. Both texts may be null."""
     users: DataFrame | None = None
     allowed: DataFrame | None = None
     blocked: DataFrame | None = None
@@ -91,10 +93,11 @@ def from_frames(
     trust: DataFrame | None,
     settings: InputSettings | None = None,
     groups: DataFrame | None = None,
+    items: DataFrame | None = None,
     like: Mapping[str, DataFrame] = {},
 ) -> Inputs:
     """Validate and clean DataFrames exactly as files are."""
-    frames = {"ratings": ratings, "trust": trust, "groups": groups}
+    frames = {"ratings": ratings, "trust": trust, "groups": groups, "items": items}
     tables = {name: [stored_table(frame, F.lit("DataFrame"))] for name, frame in frames.items() if frame is not None}
     return _load({name: ("DataFrame", table.copy) for name, table in tables.items()}, settings or InputSettings(), like)
 
@@ -136,6 +139,9 @@ def _load(
                 check_values(inputs[name], settings)
         for name in overlap.inputs:
             overlap.check(name, may_be_new=bool(like) and name in ("ratings", "trust"))
+        if "items" in frames:
+            check_catalogue(frames["items"], summary["items"], overlap.count("items", "item"))
+            summary["items"] |= _coverage(overlap)
         if "ratings" in frames and "test" in frames:
             refuse_shared_pairs(frames["ratings"], frames["test"])
         scale = rating_scale(inputs["ratings"], settings) if "ratings" in inputs and not like else None
@@ -148,6 +154,16 @@ def _load(
     cached = *ids.values(), *(cleaned.settled for cleaned in inputs.values())
     rejected = union(bad) if bad else None
     return Inputs(**frames, ids=ids, rejected=rejected, scale=scale, summary=summary, cached=cached)
+
+
+def _coverage(overlap: Overlap) -> dict[str, int]:
+    """How the catalogue and the ratings differ."""
+    rated, both = overlap.count("ratings", "item"), overlap.count("items", "item", "item")
+    if rated > both:
+        log.warning(
+            "The catalogue lacks %s of the %s rated items. They get no category.", f"{rated - both:,}", f"{rated:,}"
+        )
+    return {"rated_items_missing": rated - both, "unrated_items": overlap.count("items", "item") - both}
 
 
 def _tally(inputs: Mapping[str, Cleaned], like: Mapping[str, DataType]) -> dict[str, DataType]:

@@ -18,7 +18,7 @@ from socialrec_spark.errors import InputError
 from socialrec_spark.spark.internals import row_count
 
 _SPACES = "user", "item"
-_TRAINING = "model's users", "model's items", "ratings", "trust"  # each is compared with those before it
+_TRAINING = "model's users", "model's items", "ratings", "trust", "items"  # each is compared with those before it
 
 
 def count_ids(inputs: Mapping[str, DataFrame]) -> dict[str, DataFrame]:

@@ -29,6 +29,7 @@ def parse_rows(table: Table, chosen: dict[str, int], schema: InputSchema, settin
         parsed[schema.value] = values.number(table, chosen[schema.value], settings)
     if "time" in chosen:
         parsed["time"] = values.time(table, chosen["time"], settings)
+    parsed |= {role: _text(table, chosen[role], role) for role in schema.texts if role in chosen}
     frame = table.frame.withColumns({f"_{role}": column for role, column in parsed.items()})
     types = {key: table.frame.schema[f"_c{chosen[key]}"].dataType for key in schema.keys}
 
@@ -58,8 +59,17 @@ def parse_rows(table: Table, chosen: dict[str, int], schema: InputSchema, settin
         note = note.when(ids["truster"] == ids["trustee"], "self_trust")
     elif schema.value in chosen and settings.feedback == "implicit":
         note = note.when(F.col("_rating") == 0, "zero_counts")
-    rest = [F.col(f"_{role}").alias("time" if role == "time" else "value") for role in parsed if role not in ids]
+    rest = [F.col(f"_{role}").alias("value" if role == schema.value else role) for role in parsed if role not in ids]
     return frame.select(*[column.alias(key) for key, column in ids.items()], *rest, note.alias("note"))
+
+
+def _text(table: Table, place: int, role: str) -> Column:
+    """Null where it is blank. A category that is a number is spelt as an id is."""
+    stored = table.frame.schema[f"_c{place}"].dataType
+    if not isinstance(stored, T.AtomicType | T.NullType):
+        raise InputError(f"the {role} column holds {stored.simpleString()}; give each item one {role}")
+    text = F.trim(cast_id(F.col(f"_c{place}"), stored, T.StringType()))
+    return F.when(~text.isin("", *(_WORDS_FOR_NULL if table.separator else ())), text)
 
 
 def _line_faults(table: Table) -> list[tuple[Column, str]]:

@@ -21,6 +21,7 @@ class Sources:
     test: str | None = None
     pairs: str | None = None
     groups: str | None = None
+    items: str | None = None
     users: str | None = None
     allowed: str | None = None
     blocked: str | None = None
@@ -75,6 +76,12 @@ class InputSettings(CleaningSettings):
     """As `ratingsOptions`, for the test input."""
     testFilter: str | None = None
     """As `ratingsFilter`, for the test input."""
+    itemsColumns: str | None = None
+    """Roles of the columns of the catalogue, from `item,category,title` and `_`."""
+    itemsFormat: str | None = None
+    """As `ratingsFormat`, for the catalogue."""
+    itemsOptions: Options = Field(default={}, repr=False)
+    """As `ratingsOptions`, for the catalogue."""
     encoding: str | None = None
     """The encoding of text files. Default: that of the byte-order mark, else UTF-8, else Windows-1252."""
     timeFormat: str | None = None
@@ -90,13 +97,13 @@ class InputSettings(CleaningSettings):
         except LookupError as error:
             raise ValueError(str(error)) from None
 
-    @field_validator("ratingsOptions", "trustOptions", "testOptions")
+    @field_validator("ratingsOptions", "trustOptions", "testOptions", "itemsOptions")
     @classmethod
     def _remember_secrets(cls, options: Options) -> Options:
         remember_options(options)
         return options
 
-    @field_serializer("ratingsOptions", "trustOptions", "testOptions", when_used="json")
+    @field_serializer("ratingsOptions", "trustOptions", "testOptions", "itemsOptions", when_used="json")
     def _hide_secrets(self, options: Options) -> Options:
         return options | dict.fromkeys(secret_options(options), MASK)
 
@@ -107,5 +114,5 @@ class InputSettings(CleaningSettings):
 
     def redact(self, text: str) -> str:
         """`text` without the credentials that a URL or the reader options may hold."""
-        given = self.ratingsOptions, self.trustOptions, self.testOptions
+        given = self.ratingsOptions, self.trustOptions, self.testOptions, self.itemsOptions
         return redact(text, [value for options in given for value in secret_options(options).values()])

@@ -135,8 +135,10 @@ def _names_roles(row: list[str], below: list[list[str]], schema: InputSchema) ->
     """One name such as `user_idx` is enough. One such as `book` may be an id."""
     # `user1,user2` is a row of data where the ids below it look the same.
     stems = {cell.rstrip("0123456789") for other in below for cell in other if cell[-1:].isdigit()}
-    known = [role for cell in row if len(cell) > 1 and cell[:-1] not in stems and (role := role_of(cell))]
-    return (len(known) >= len(schema.keys) or any(rank == 0 for rank, _ in known)) and not _numbers(row)
+    cells = [cell for cell in row if len(cell) > 1 and cell[:-1] not in stems]
+    known = [role for cell in cells if (role := role_of(cell, schema.texts) or role_of(cell))]
+    enough = min(2, len(row)) if schema.texts else len(schema.keys)  # `book` may be a category too
+    return (len(known) >= enough or any(rank == 0 for rank, _ in known)) and not _numbers(row)
 
 
 def _numbers(cells: list[str] | tuple[str, ...]) -> int:

@@ -67,6 +67,12 @@ class VectorTable:
             return matrix.fetch_vectors(self._rows)
         return self._broadcast().map(lambda whole, block: whole.take(block.columns, axis=0), matrix.blocks)
 
+    def whole(self) -> Blocks[np.ndarray]:
+        """Show every block all rows, in order. For a table of one or two columns."""
+        if isinstance(self._rows, np.ndarray):
+            return self._broadcast()
+        return self._chunk(slice(None)).map(lambda chunk: chunk[1][np.argsort(chunk[0])])
+
     def chunks(self) -> Iterator[Blocks[tuple[np.ndarray, np.ndarray]]]:
         """Show every block all ids and rows, in chunks of bounded size."""
         if isinstance(self._rows, np.ndarray):

@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 from math import ceil
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import DataType
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, StringType
 
+from socialrec_spark.data.ids import cast_id
 from socialrec_spark.engine.blocks import Blocks, Flags, Partitioning
-from socialrec_spark.engine.frames import to_columns, to_frame, to_matrix
+from socialrec_spark.engine.frames import to_columns, to_frame, to_matrix, to_table
 from socialrec_spark.engine.id_index import IdIndex
 from socialrec_spark.engine.matrix import Columns, Matrix
+from socialrec_spark.engine.memo import memoised
+from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.settings import Settings
 from socialrec_spark.spark.background import in_background
 from socialrec_spark.spark.internals import jvm
@@ -21,6 +25,7 @@ from socialrec_spark.spark.session import task_slots
 BLOCK_ENTRIES = 6_000_000
 _PARTITION_ENTRIES = 60_000_000  # bounds what a task reads, and what a lost one costs
 _ENTRIES_PER_CORE = 20_000  # below this a task costs more than it saves
+_HASH_VALUES = 2**24  # which a float32 holds exactly. Two ids that share one only share their random draws
 
 
 class PartitioningSettings(Settings):
@@ -39,12 +44,32 @@ class PartitioningSettings(Settings):
         return Partitioning(spark, blocks, int(budget), partitions, entries)
 
 
+class IdHashes(NamedTuple):
+    """By index, a number that follows from the id alone. Random draws go by it, so new ids change no other's."""
+
+    users: Blocks[np.ndarray]
+    items: Blocks[np.ndarray]
+
+    @classmethod
+    def by_position(cls, partitioning: Partitioning, shape: tuple[int, int]) -> Self:
+        return cls(*(partitioning.each(lambda _, size=size: np.arange(size, dtype=np.int32)) for size in shape))  # type: ignore[misc]
+
+
+def draws(matrix: Matrix, hashes: IdHashes, seed: int) -> Blocks[np.ndarray]:
+    """A number in [0, 1) for each entry. `hashes` are those of the rows and of the columns."""
+    return matrix.blocks.map(
+        lambda block, rows, columns: uniform(seed, rows[block.row_ids], columns[block.column_ids]), *hashes
+    )
+
+
 @dataclass
 class Vocabulary:
     partitioning: Partitioning
     users: IdIndex
     items: IdIndex
     groups: DataFrame | None = None  # `group` and `user`, if the user gave their own
+    catalogue: DataFrame | None = None  # `item`, `category` and `title`
+    hashes_ids: bool = True  # models of formats 1 to 3 drew by position, and their answers must stay
 
     @classmethod
     def build(cls, settings: PartitioningSettings, rows: int, users: DataFrame, items: DataFrame) -> Self:
@@ -61,6 +86,20 @@ class Vocabulary:
     @property
     def id_types(self) -> dict[str, DataType]:
         return {"user": self.users.type, "item": self.items.type}
+
+    @memoised
+    def hashes(self) -> IdHashes:
+        if not self.hashes_ids:
+            return IdHashes.by_position(self.partitioning, self.shape)
+
+        def hashed(index: IdIndex, first_row: int) -> DataFrame:
+            number = F.pmod(F.xxhash64(cast_id(F.col("id"), index.type, StringType())), _HASH_VALUES)
+            return index.frame.select(F.col("index") + first_row, F.array(number.cast("float"))).toDF("row", "vector")
+
+        users = self.users.size  # one table for both takes one Spark job
+        rows = hashed(self.users, 0).union(hashed(self.items, users))
+        both = to_table(rows, self.partitioning, sum(self.shape), 1).whole()
+        return IdHashes(both.map(lambda table: table[:users, 0]), both.map(lambda table: table[users:, 0]))
 
     def id_frames(self) -> dict[str, DataFrame]:
         return {"user": self.users.frame.selectExpr("id AS user"), "item": self.items.frame.selectExpr("id AS item")}

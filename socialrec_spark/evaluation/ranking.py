@@ -11,6 +11,7 @@ from socialrec_spark.engine.matrix import Columns, concatenate, partition_by_row
 from socialrec_spark.features.training_set import COLD_BELOW, TrainingSet
 from socialrec_spark.kernels.choice import ndcg
 from socialrec_spark.kernels.sparse import find, indptr_of, pair_keys, rank_in_row
+from socialrec_spark.models.base.lists import listable_counts
 
 _METRICS = "ndcg", "precision", "recall", "map", "hit_rate", "novelty"
 _SEGMENTS = {"all": np.inf, "cold_users": COLD_BELOW, "users_0": 1}  # users with fewer training ratings than this
@@ -28,7 +29,7 @@ def list_metrics(
     rows = vocabulary.encode(held_out).selectExpr("_row AS row", "_column AS column", "xxhash64(user) AS person")
     held_rows = to_columns(rows, vocabulary.partitioning).store()
     raters, catalogue = training.user_counts.map(
-        lambda *sides: list(map(np.count_nonzero, sides)), training.item_counts().own
+        lambda users, items: [np.count_nonzero(users), np.isfinite(items).sum()], listable_counts(training)
     ).sum()
 
     def totals(listed: Columns, held: Columns, known: np.ndarray) -> np.ndarray:
@@ -79,7 +80,7 @@ def per_person(listed: Columns, held: Columns, top: int, raters: int) -> tuple[n
 
     rows, depth, hits = held["row"][first], np.minimum(sizes, top), total()
     owners, owner = np.unique(listed["row"], return_inverse=True)
-    bits = np.bincount(owner, -np.log2(listed["popularity"] / raters)) / np.bincount(owner)
+    bits = np.bincount(owner, -np.log2(np.maximum(listed["popularity"], 1) / raters)) / np.bincount(owner)
     novelty = np.where(np.isin(rows, owners), np.append(bits, np.nan)[np.searchsorted(owners, rows)], np.nan)
     return rows, np.column_stack(
         [ndcg(finder, rank, depth), hits / top, hits / sizes, total(hits_so_far / rank) / depth, hits > 0, novelty]

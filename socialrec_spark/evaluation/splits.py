@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-import pandas as pd
+import numpy as np
 from pydantic import Field
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -15,17 +15,18 @@ from socialrec_spark.engine.vocabulary import Vocabulary
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.graph.trust_graph import TrustGraph
 from socialrec_spark.features.preparing import pack_graph, pack_training_set
+from socialrec_spark.features.timeline import SAMPLED_TIMES, Timeline, as_text
 from socialrec_spark.features.training_set import TrainingSet
-from socialrec_spark.progress import note
+from socialrec_spark.progress import note, step
 from socialrec_spark.settings import Seeded
 
 _DRAWS = 2**30
-_TIME_BINS = 10_000
 
 
 class SplitSettings(Seeded):
-    split: Literal["holdout", "kfold", "time"] = "holdout"
-    """How a job without `--test` scores itself."""
+    split: Literal["auto", "time", "holdout", "kfold"] = "auto"
+    """How a job without `--test` scores itself: on the latest ratings, a random share, or k folds. `auto` is `time`
+    where the ratings' times can be cut, and else `holdout`."""
     testShare: float = Field(0.2, gt=0, lt=1)
     """The share of ratings held out by `holdout` and `time`."""
     folds: int = Field(5, ge=2, le=100)
@@ -50,18 +51,27 @@ class Fold:
 
 
 def split(inputs: Inputs, settings: SplitSettings) -> list[Fold]:
+    """The run's record gets `split`: its `kind`, and the `cut` in time, or the `reason` that there is none."""
     ratings, trust = inputs.ratings, None
     assert ratings is not None
     if inputs.test is not None:
+        note("split", {"kind": "test"})
         return [Fold(0, ratings, inputs.test)]
-    if settings.split == "time":
-        later = F.coalesce(F.col("time").cast("double") > _time_cut(inputs, settings), F.lit(False))
+    span = _held_out_span(inputs, settings) if settings.split in ("auto", "time") else None
+    if isinstance(span, tuple):
+        note("split", {"kind": "time", "cut": as_text(span[0])})
+        note("time_cut", as_text(span[0]))
+        seconds = F.col("time").cast("double")
         if inputs.trust is not None and "time" in inputs.trust.columns:
-            trust = inputs.trust.where(~later)
-        rules = [later]
+            trust = inputs.trust.where(seconds <= span[0])
+        rules = [(seconds > span[0]) & (seconds <= span[1])]
     elif settings.split == "kfold":
+        note("split", {"kind": "kfold"})
         rules = [F.floor(_draw(settings.seed) * settings.folds) == number for number in range(settings.folds)]
     else:
+        note("split", {"kind": "holdout"} | ({"reason": span} if span else {}))
+        if span and "time" in ratings.columns:
+            step("Scoring on a random split, as %s", span)
         rules = [_draw(settings.seed) < settings.testShare]
     return [Fold(number, ratings.where(~held), ratings.where(held), trust) for number, held in enumerate(rules)]
 
@@ -74,30 +84,29 @@ def _draw(seed: int) -> Column:
     )
 
 
-def _time_cut(inputs: Inputs, settings: SplitSettings) -> float:
-    """Unix seconds. The quantile comes from a histogram, since Spark's own estimate varies from run to run."""
+def _held_out_span(inputs: Inputs, settings: SplitSettings) -> tuple[float, float] | str:
+    """In Unix seconds, or why there is none. Ratings that are dated far in the future lie after it."""
     assert inputs.ratings is not None
+    is_asked_for = settings.split == "time"
     if "time" not in inputs.ratings.columns:
+        if not is_asked_for:
+            return "the ratings have no times"
         raise InputError(
             "split = time needs a time column in the ratings, and none was found. If they have one, give every "
             "column's role, as in --ratings-columns user,item,rating,time. If not, set split = holdout."
         )
     first, last = inputs.summary["ratings"]["unix_time_range"]
     if settings.timeCut:
-        cut = settings.timeCut.replace(tzinfo=settings.timeCut.tzinfo or UTC).timestamp()
+        cut, end = settings.timeCut.replace(tzinfo=settings.timeCut.tzinfo or UTC).timestamp(), np.inf
     else:
-        seconds = F.col("time").cast("double")
-        bins = inputs.ratings.groupBy(F.floor((seconds - first) * _TIME_BINS / (last - first or 1)))
-        cells = bins.agg(F.max(seconds), F.count("*")).collect()
-        ends = pd.DataFrame(cells, columns=["bin", "end", "rows"]).dropna().sort_values("end")
-        shares_after = 1 - ends.rows.cumsum() / ends.rows.sum()
-        cut = (
-            float(ends.end[(shares_after[shares_after > 0] - settings.testShare).abs().idxmin()])
-            if len(ends) > 1
-            else last
-        )
+        # From a sample by ids, since Spark's own estimate of a quantile varies from run to run.
+        sample = inputs.ratings.where(_draw(settings.seed) < SAMPLED_TIMES / inputs.count("ratings"))
+        timeline = Timeline.of(sample.select(F.col("time").cast("double")).toArrow()[0].to_numpy())
+        found = timeline.cut(settings.testShare, at_any_cost=is_asked_for)
+        if found is None and not is_asked_for:
+            return "the ratings' times are too coarse or too few to cut"
+        cut, end = last if found is None else found, timeline.limit
     if not first <= cut < last:
-        span = " to ".join(str(datetime.fromtimestamp(moment, UTC)) for moment in (first, last))
+        span = f"{as_text(first)} to {as_text(last)}"
         raise InputError(f"A split by time needs ratings on both sides of its cut, and they run from {span}.")
-    note("time_cut", datetime.fromtimestamp(cut, UTC).isoformat())
-    return cut
+    return cut, end

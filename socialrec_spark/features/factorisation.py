@@ -153,5 +153,6 @@ def fold_in(
 ) -> Factors:
     """Solve the flagged users exactly against the model's items, which stay as they are."""
     als, old = replace(als, scale=factors.scale, steps=2 * factors.users.width), factors.users
-    solved = als.solve_users(Ratings(ratings.by_user.select_rows(changed), ratings.entries), old, factors.items, prior)
+    theirs = Ratings(ratings.by_user.select_rows(changed), ratings.entries, ratings.hashes)
+    solved = als.solve_users(theirs, old, factors.items, prior)
     return replace(factors, users=old.where(changed, solved))

@@ -9,6 +9,8 @@ from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.resources import collect_garbage, evaluated_once
 from socialrec_spark.engine.vocabulary import PartitioningSettings, Vocabulary
+from socialrec_spark.errors import InputError
+from socialrec_spark.features.catalogue import NEEDS_CATEGORIES
 from socialrec_spark.features.graph.trust_graph import TrustGraph
 from socialrec_spark.features.preflight import PreparationSettings, preflight
 from socialrec_spark.features.training_set import TrainingSet
@@ -28,17 +30,23 @@ _FAULTS = (
 
 def index(inputs: Inputs, settings: PreparationSettings) -> Vocabulary:
     """Number the ids, and size the blocks from an estimate of the work."""
-    ids = inputs.distinct("user", "ratings", "trust", "groups"), inputs.distinct("item", "ratings")
+    if getattr(settings, "maxPerCategory", None) and "category" not in inputs.summary.get("items", {}).get(
+        "columns", ()
+    ):
+        raise InputError(NEEDS_CATEGORIES)
+    ids = inputs.distinct("user", "ratings", "trust", "groups"), inputs.distinct("item", "ratings", "items")
     with stage("Indexing"):
         vocabulary = Vocabulary.build(settings, inputs.count("ratings", "trust"), *ids)
         vocabulary.partitioning = preflight(inputs, vocabulary, settings)
-        vocabulary.groups = None if inputs.groups is None else kept_groups(inputs.groups)
+        vocabulary.groups, vocabulary.catalogue = kept_copy(inputs.groups), kept_copy(inputs.items)
     return vocabulary
 
 
-def kept_groups(groups: DataFrame) -> DataFrame:
-    """A copy that no longer depends on the files that it came from."""
-    kept = evaluated_once(groups, "group", "user")
+def kept_copy(table: DataFrame | None) -> DataFrame | None:
+    """One that no longer depends on the files that it came from."""
+    if table is None:
+        return None
+    kept = evaluated_once(table, *table.columns)
     row_count(kept)
     return kept
 
@@ -70,7 +78,8 @@ def pack_training_set(
 
 
 def pack_ratings(vocabulary: Vocabulary, ratings: DataFrame) -> Matrix:
-    return vocabulary.pack(vocabulary.encode(ratings), "CAST(rating AS FLOAT) AS rating").store(now=False)
+    times = ["CAST(time AS DOUBLE) AS time"] if "time" in ratings.columns else []
+    return vocabulary.pack(vocabulary.encode(ratings), "CAST(rating AS FLOAT) AS rating", *times).store(now=False)
 
 
 def pack_as_given(ratings: DataFrame, settings: PartitioningSettings) -> tuple[Vocabulary, Matrix, dict[str, int]]:

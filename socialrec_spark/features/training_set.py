@@ -12,7 +12,7 @@ from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.factors import Ratings, Scale
 from socialrec_spark.engine.vector_table import VectorTable, row_counts
-from socialrec_spark.engine.vocabulary import Vocabulary
+from socialrec_spark.engine.vocabulary import Vocabulary, draws
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.graph.trust_graph import TrustGraph
 from socialrec_spark.kernels.hashing import uniform
@@ -49,6 +49,7 @@ class TrainingSet:
     bounds: Bounds
     count: int
     scale: Scale
+    has_times: bool  # whether `ratings` hold `time`, in Unix seconds
 
     @classmethod
     def build(
@@ -61,9 +62,9 @@ class TrainingSet:
             values, total = block["rating"].astype(np.float64), weights.sum(dtype=np.float64)
             mean = float(values @ weights / total) if total else 0.0
             ends = values.min(initial=np.inf), values.max(initial=-np.inf)
-            return [len(values), total, mean, float(np.square(values - mean) @ weights), *ends]
+            return [len(values), total, mean, float(np.square(values - mean) @ weights), *ends, "time" in block.values]
 
-        counts, totals, means, squares, lows, highs = np.array(ratings.blocks.map(describe).collect()).T
+        counts, totals, means, squares, lows, highs, timed = np.array(ratings.blocks.map(describe).collect()).T
         if not totals.sum():
             raise InputError("There are no ratings to train on.")
         mean = float(means @ totals / totals.sum())
@@ -74,9 +75,8 @@ class TrainingSet:
         )
         scale = Scale(mean, spread if lows.min() < highs.max() and spread else 1.0, low, high)
         count = int(counts.sum())
-        return cls(
-            vocabulary, Ratings(ratings, max(count, vocabulary.partitioning.entries)), graph, bounds, count, scale
-        )
+        packed = Ratings(ratings, max(count, vocabulary.partitioning.entries), vocabulary.hashes())
+        return cls(vocabulary, packed, graph, bounds, count, scale, has_times=bool(timed.any()))
 
     @property
     def by_user(self) -> Matrix:
@@ -112,21 +112,28 @@ class TrainingSet:
     def validation(self, settings: ValidationSettings) -> Validation | None:
         """A seeded slice for choosing settings, or None where it would be too small to tell."""
         share = min(settings.validationShare, _MOST_HELD_OUT / self.count)
-        return self.shared_slice(share, settings.seed, 0) if share * self.count >= _LEAST_HELD_OUT else None
+        return self._shared_slice(share, settings.seed) if share * self.count >= _LEAST_HELD_OUT else None
 
     @memoised
-    def shared_slice(self, share: float, seed: int, whole_users: float) -> Validation:
+    def _shared_slice(self, share: float, seed: int) -> Validation:
         """A slice that is kept, so that a model, its twin and its trials share what is derived from it."""
-        return self.slice(0, share, seed, whole_users)
+        return self.slice(0, share, seed)
 
-    def slice(self, low: float, high: float, seed: int, whole_users: float = 0) -> Validation:
-        """Hold out the ratings whose seeded draw lies from `low` to below `high`, and all those of a share of users."""
+    def slice(self, low: float, high: float, seed: int) -> Validation:
+        held = self.drawn(low, high, seed)
+        return self.divide(held.map(np.logical_not), held)
 
-        def held(block: Block) -> np.ndarray:
-            drawn = uniform(seed ^ _SLICE_STREAM, block.row_ids, block.column_ids)
-            hidden = uniform(seed ^ _SLICE_STREAM, block.ids) < whole_users
+    def drawn(self, low: float, high: float, seed: int, whole_users: float = 0) -> Blocks[np.ndarray]:
+        """Flags the ratings whose seeded draw lies from `low` to below `high`, and all those of a share of users."""
+
+        def chosen(block: Block, drawn: np.ndarray, users: np.ndarray) -> np.ndarray:
+            hidden = uniform(seed ^ _SLICE_STREAM, users[block.ids]) < whole_users
             return (low <= drawn) & (drawn < high) | block.expand_rows(hidden)
 
-        rest = self.by_user.map(lambda block: block.keep(~held(block))).store(now=False)
-        held_out = self.by_user.map(lambda block: block.keep(held(block))).store(now=False)
+        hashes = self.ratings.hashes
+        return self.by_user.blocks.map(chosen, draws(self.by_user, hashes, seed ^ _SLICE_STREAM), hashes.users)
+
+    def divide(self, kept: Blocks[np.ndarray], held: Blocks[np.ndarray]) -> Validation:
+        """Each flags some of the ratings."""
+        rest, held_out = (self.by_user.map(Block.keep, flags).store(now=False) for flags in (kept, held))
         return Validation(self.build(self.vocabulary, rest, self.graph, self.bounds), held_out)

@@ -24,6 +24,7 @@ from socialrec_spark.features.graph.pagerank import InfluenceSettings
 from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
 from socialrec_spark.features.preflight import PreparationSettings
 from socialrec_spark.features.preparing import pack_edges, pack_ratings
+from socialrec_spark.features.timeline import measure_times
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.sparse import find, pair_keys, row_sums
 
@@ -42,7 +43,9 @@ def merged(old: TrainingSet, new: Inputs, settings: PreparationSettings) -> tupl
     if new.ratings is not None:
         if not (adds_up := settings.feedback == "implicit"):
             _refuse_strays(old, new.ratings)
-        ratings, changed = _overlaid(ratings, pack_ratings(vocabulary, new.ratings), "rating", adds_up, changed)
+        ratings, changed = _overlaid(
+            ratings, pack_ratings(vocabulary, _timed_like(old, new.ratings)), "rating", adds_up, changed
+        )
 
     edges = old.graph.trustees.resized((users, users), partitioning) if old.graph else None
     if new.trust is not None and new.distrust is not None:
@@ -66,7 +69,16 @@ def _extended(old: TrainingSet, new: Inputs, settings: PreparationSettings) -> V
     if new.ratings is not None:
         named.append(new.ratings.select("user"))
         items = items.extended(new.ratings.select("item"), partitioning)
-    return Vocabulary(partitioning, users.extended(union(named), partitioning), items)
+    return replace(
+        old.vocabulary, partitioning=partitioning, users=users.extended(union(named), partitioning), items=items
+    )
+
+
+def _timed_like(old: TrainingSet, ratings: DataFrame) -> DataFrame:
+    """New ratings have times if the old ones do. Without their own, they are as recent as the latest."""
+    if not old.has_times:
+        return ratings.drop("time")
+    return ratings if "time" in ratings.columns else ratings.withColumn("time", F.lit(measure_times(old).now))
 
 
 def _overlaid(old: Matrix, new: Matrix, value: str, adds_up: bool, changed: Flags) -> tuple[Matrix, Flags]:
@@ -78,7 +90,11 @@ def _overlaid(old: Matrix, new: Matrix, value: str, adds_up: bool, changed: Flag
         values[replaced] = fresh[value][is_known] + adds_up * values[replaced]
         differs = fresh[value] > 0 if value == "strength" else np.ones(len(places), bool)  # distrust adds no edge
         differs[is_known] = values[replaced] != mine[value][replaced]
-        entries = concatenate([mine.with_values(**{value: values}).entries(), fresh.keep(~is_known).entries()])
+        updated = {value: values}
+        if "time" in mine.values:
+            updated["time"] = mine["time"].copy()
+            updated["time"][places[is_known & differs]] = fresh["time"][is_known & differs]
+        entries = concatenate([mine.with_values(**updated).entries(), fresh.keep(~is_known).entries()])
         return Block.pack(mine.ids, mine.step, entries), row_sums(fresh.indptr, differs) > 0
 
     both = old.blocks.map(overlay, new.blocks).store()

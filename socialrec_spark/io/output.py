@@ -99,10 +99,10 @@ class Output:
                     return json.loads((run.location / RECORD).read_text())
         return None
 
-    def earlier_model(self) -> Location | None:
-        """The model of the last good run before this one, other than one that it overwrites."""
+    def earlier(self, part: str) -> Location | None:
+        """That part of the last good run before this one, other than one that it overwrites."""
         runs = (run.location for run in self._destination.earlier_runs())
-        return next((run / MODEL for run in runs if run != self.folder), None)
+        return next((run / part for run in runs if run != self.folder), None)
 
     def publish(self, record: dict[str, Any]) -> None:
         self._add_record(record)
@@ -160,7 +160,7 @@ def open_output(
     try:
         lease.acquire()
         if destination.prepare(overwrite):
-            start = Output(spark, destination, None).earlier_model() if follows_series else ""
+            start = Output(spark, destination, None).earlier(MODEL) if follows_series else ""
             stages = Stages(destination.run.work, f"{identity}{start}", lease)
         yield Output(spark, destination, stages)
     except Exception as error:

@@ -4,13 +4,15 @@ Each signal enters as its share of the user's highest, and as the logarithm of t
 whose own logarithm enters too.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from socialrec_spark.kernels.sparse import row_indices
 
 _FLOOR = 0.03
+_GATES = 5
 _HALF_KNOWN = 10  # ratings, or trust edges
-_PRIOR_STRENGTH = 2.0
 _CURVATURE_ROWS = 100_000
 
 
@@ -20,12 +22,26 @@ def gates(ratings: np.ndarray, degrees: np.ndarray) -> np.ndarray:
     return np.column_stack([known, (1 - known) * rated, ~rated, linked * rated, linked * ~rated]).astype(np.float32)
 
 
-def prior_weights(signal_count: int) -> np.ndarray:
-    """Where learning starts, and what stands without data to learn from."""
-    weights = np.zeros((gates(np.zeros(1), np.zeros(1)).shape[1], 2 * signal_count + 1))
-    weights[:2, 0 : 2 * signal_count : 2] = 0.5
-    weights[:3, -1] = 0.3, 0.3, 1.0
-    return weights
+class Prior(NamedTuple):
+    """A Gaussian belief about the weights. Its mean is what stands without data to learn from."""
+
+    mean: np.ndarray  # a row for each gate
+    precision: np.ndarray  # among the gates, and the same for each column
+
+
+def weak_prior(signal_count: int) -> Prior:
+    """All signals count alike, and each kind of user is learnt on their own."""
+    mean = np.zeros((_GATES, 2 * signal_count + 1))
+    mean[:2, 0 : 2 * signal_count : 2] = 0.5
+    mean[:3, -1] = 0.3, 0.3, 1.0
+    return Prior(mean, 2.0 * np.eye(_GATES))
+
+
+def strong_prior(exponents: np.ndarray) -> Prior:
+    """The chance of a pick is the product of the signals to these powers, and kinds of user differ little."""
+    mean, everyone = np.zeros((_GATES, 2 * len(exponents) + 1)), np.arange(_GATES) < 3  # those gates sum to 1
+    mean[everyone, 1::2] = exponents
+    return Prior(mean, np.linalg.inv(np.outer(everyone, everyone) / 50 + np.eye(_GATES) / 200))
 
 
 def _over_row(reduction: np.ufunc, indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -56,11 +72,13 @@ def contributions(
     return parts
 
 
-def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    """Maximise the likelihood of `hits`, a weight per candidate, under a Gaussian prior. No user's row is empty."""
+def learn_weights(
+    indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarray, hits: np.ndarray, belief: Prior
+) -> np.ndarray:
+    """Maximise the likelihood of `hits`, a weight per candidate, under the prior. No user's row is empty."""
     from scipy.optimize import minimize  # only the driver needs it
 
-    prior, rows = prior_weights(signals.shape[1]), row_indices(indptr)
+    prior, rows = belief.mean, row_indices(indptr)
     if not len(rows):
         return prior
     terms = np.empty((len(rows), prior.shape[1]), np.float32)
@@ -69,7 +87,8 @@ def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarra
     open_gates, sizes = user_gates[rows], np.diff(indptr)[rows].astype(np.float32)
     terms -= _over_row(np.add, indptr, terms) / sizes[:, None]
     totals = _over_row(np.add, indptr, hits)
-    whiten = _whitening(open_gates, terms, totals / sizes)
+    precision = np.kron(belief.precision, np.eye(prior.shape[1]))
+    whiten = _whitening(open_gates, terms, totals / sizes, precision)
 
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
         shift = whiten @ position
@@ -79,20 +98,20 @@ def learn_weights(indptr: np.ndarray, signals: np.ndarray, user_gates: np.ndarra
         odds = np.exp(score)
         sums = np.add.reduceat(odds, indptr[:-1])
         surplus = (totals * odds / sums[rows] - hits).astype(np.float32)
-        slope = ((open_gates.T * surplus) @ terms).ravel() + _PRIOR_STRENGTH * shift
-        return _PRIOR_STRENGTH * shift @ shift / 2 - hits @ (score - np.log(sums)[rows]), slope @ whiten
+        slope = ((open_gates.T * surplus) @ terms).ravel() + precision @ shift
+        return shift @ precision @ shift / 2 - hits @ (score - np.log(sums)[rows]), slope @ whiten
 
     best = minimize(loss, np.zeros(prior.size), jac=True, method="L-BFGS-B", options={"maxiter": 50, "ftol": 1e-7})
     return prior + (whiten @ best.x).reshape(prior.shape)
 
 
-def _whitening(open_gates: np.ndarray, terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _whitening(open_gates: np.ndarray, terms: np.ndarray, weights: np.ndarray, precision: np.ndarray) -> np.ndarray:
     """Coordinates in which L-BFGS needs tens of steps instead of hundreds. A sample of the rows is enough."""
     step = 1 + len(terms) // _CURVATURE_ROWS
     scaled = open_gates[::step] * np.sqrt(step * weights[::step, None]).astype(np.float32)
     design = (scaled[:, :, None] * terms[::step, None, :]).reshape(len(scaled), -1)
-    strengths, basis = np.linalg.eigh((design.T @ design).astype(np.float64))
-    return basis / np.sqrt(np.maximum(strengths, 0) + _PRIOR_STRENGTH)
+    strengths, basis = np.linalg.eigh(design.T @ design + precision)
+    return basis / np.sqrt(np.maximum(strengths, np.linalg.eigvalsh(precision)[0]))  # whatever the rounding
 
 
 def ndcg(finders: np.ndarray, ranks: np.ndarray, depths: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Pool the ratings of the people whom each user is linked to, and keep the best-supported items."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from socialrec_spark.kernels.hashing import draw
@@ -9,6 +11,14 @@ from socialrec_spark.kernels.sparse import SparseRows
 
 _UNSEEN = np.float32(np.inf)
 _SUMS = np.dtype([("raters", np.float32), ("weight", np.float32), ("total", np.float32)])
+
+
+class Ties(NamedTuple):
+    """Items with as many raters are chosen by a draw from these. Without, the lower id wins."""
+
+    seed: int
+    users: np.ndarray  # a hash for each row
+    items: np.ndarray  # and for each item
 
 
 def weighted_means(pooled: SparseRows) -> np.ndarray:
@@ -28,17 +38,17 @@ def pool(
     wanted: SparseRows | None = None,
     excluded: SparseRows | None = None,
     by_total: np.ndarray | None = None,
-    seed: int = 0,
+    ties: Ties | None = None,
 ) -> SparseRows:
     """`links` holds weights and points at rows of `neighbour_rows`; `channels` says what kind each link is.
 
     A user gets their `wanted` items in order, then up to `limit` others that are not `excluded`: those with
-    most raters, ties broken by a seeded hash, or else the highest totals under the channel weights `by_total`.
+    most raters, or else the highest totals under the channel weights `by_total`.
     The values have a column per channel, and the fields `raters`, `weight` (Σ |weight|) and `total` (Σ weight·rating).
     """
     channels = np.zeros(len(links.indices), np.int8) if channels is None else channels
     gains = None if by_total is None else links.values * by_total[channels]
-    indptr, items, _ = top_items(users, links, neighbour_rows, limit, gains, wanted, excluded, seed)
+    indptr, items, _ = top_items(users, links, neighbour_rows, limit, gains, wanted, excluded, ties)
     places = np.full(id_bound(neighbour_rows, SparseRows(indptr, items, items)), -1, np.int32)
     sums = np.empty((np.diff(indptr).max(initial=0), channel_count, 3))
     pooled = np.empty((len(items), channel_count, 3), np.float32)
@@ -54,7 +64,7 @@ def top_items(
     gains: np.ndarray | None,
     wanted: SparseRows | None = None,
     excluded: SparseRows | None = None,
-    seed: int = 0,
+    ties: Ties | None = None,
 ) -> SparseRows:
     """The items that `pool` keeps. With `gains`, one per link, those not `wanted` hold their Σ gain·rating."""
     nothing = SparseRows(np.zeros(len(users) + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
@@ -67,13 +77,16 @@ def top_items(
     gains = np.empty(0, np.float32) if gains is None else gains.astype(np.float32)
     reserved = (wanted.indptr, wanted.indices), (excluded.indptr, excluded.indices)
     work = np.full(ids, _UNSEEN, np.float32), np.empty(ids + 1, np.int32), np.empty(quotas.max(initial=0))
-    _choose(users, links, gains, neighbour_rows, reserved, quotas, seed, *work, *found)
+    seed, *hashes = ties or Ties(0, users, np.empty(0))
+    user_hashes, item_hashes = (np.array(numbers, np.int32) for numbers in hashes)
+    _choose(user_hashes, item_hashes, links, gains, neighbour_rows, reserved, quotas, seed, *work, *found)
     return SparseRows(found.indptr, found.indices[: found.indptr[-1]], found.values[: found.indptr[-1]])
 
 
 @kernel
 def _choose(
-    users: np.ndarray,
+    user_hashes: np.ndarray,
+    item_hashes: np.ndarray,
     links: SparseRows,
     gains: np.ndarray,
     neighbour_rows: SparseRows,
@@ -90,7 +103,7 @@ def _choose(
     """One number per item stays in cache, so the full sums are left to a second pass over the few that are kept."""
     written, by_raters = np.int64(0), len(gains) == 0
     wanted_starts, wanted = reserved[0]
-    for row in range(len(users)):
+    for row in range(len(user_hashes)):
         for entry in range(wanted_starts[row], wanted_starts[row + 1]):
             items[written] = wanted[entry]
             written += 1
@@ -105,7 +118,9 @@ def _choose(
             for item in met[:count]:
                 score, scores[item] = np.float64(scores[item]), _UNSEEN
                 if quota < count and score + by_raters >= best[0]:
-                    offer(best, chosen, score + draw(seed, users[row], item) if by_raters else score, item)
+                    if by_raters and len(item_hashes):
+                        score += draw(seed, user_hashes[row], item_hashes[item])
+                    offer(best, chosen, score, item)
             for k in range(quota):
                 totals[written + k] = best[k]
             written += quota

@@ -155,7 +155,7 @@ def _all_ratings(training: TrainingSet, settings: TrustWMFSettings, only: Flags 
     )
     users, items = merged.shape
     entries = training.ratings.entries + users * (settings.maxPseudoRatings or items)
-    return Ratings(merged, entries, None if settings.pseudoTrainsItems else training.ratings)
+    return Ratings(merged, entries, training.ratings.hashes, None if settings.pseudoTrainsItems else training.ratings)
 
 
 def _best_strength(validation: Validation, settings: TrustWMFSettings, plain: Factors) -> float:
@@ -174,4 +174,6 @@ def _best_strength(validation: Validation, settings: TrustWMFSettings, plain: Fa
 def _judges(training: TrainingSet, seed: int) -> Flags:
     """Memoised, so that a model and its twin share these users' neighbours."""
     users = training.vocabulary.users.size
-    return training.vocabulary.partitioning.ids(users).map(lambda ids: uniform(seed + 2, ids) < _MOST_JUDGES / users)
+    return training.vocabulary.partitioning.ids(users).map(
+        lambda ids, hashes: uniform(seed + 2, hashes[ids]) < _MOST_JUDGES / users, training.ratings.hashes.users
+    )

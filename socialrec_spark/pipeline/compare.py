@@ -78,7 +78,7 @@ def compare(run: Run) -> None:
         ]
 
     with stage("Evaluation"):
-        run.publish_metrics(pd.concat([rating_metrics(union(tables), columns), pd.DataFrame(seconds, columns=COLUMNS)]))
+        run.add_metrics(pd.concat([rating_metrics(union(tables), columns), pd.DataFrame(seconds, columns=COLUMNS)]))
         differences = paired_differences(union(tables), columns, splitting.seed)
         run.publish_small("differences", differences, DIFFERENCES)
     reference = "biases" if "biases" in columns else list(columns)[-1]

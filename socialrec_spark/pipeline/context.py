@@ -7,7 +7,6 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from socialrec_spark.data.inputs import Inputs
-from socialrec_spark.evaluation import ratings
 from socialrec_spark.evaluation.ratings import COLUMNS
 from socialrec_spark.io.output import Output
 from socialrec_spark.io.storage import Location
@@ -39,6 +38,6 @@ class Run:
     def publish_small(self, name: str, table: pd.DataFrame, schema: str) -> None:
         self.publish(name, lambda: from_pandas(self.spark, table, schema).coalesce(1))
 
-    def publish_metrics(self, metrics: pd.DataFrame) -> None:
-        self.metrics = metrics
-        self.publish_small("metrics", metrics, ratings.SCHEMA)
+    def add_metrics(self, metrics: pd.DataFrame) -> None:
+        """They are published once the job's work is done."""
+        self.metrics = pd.concat([self.metrics, metrics]) if len(self.metrics) else metrics

@@ -18,6 +18,7 @@ from socialrec_spark.data.inputs import Inputs, from_frames, load_inputs
 from socialrec_spark.data.sources import CleaningSettings
 from socialrec_spark.engine.resources import collect_garbage
 from socialrec_spark.errors import GateError, InputError
+from socialrec_spark.evaluation.ratings import SCHEMA as METRICS_SCHEMA
 from socialrec_spark.features.preparing import index
 from socialrec_spark.io.output import Output, open_output, resolve_run
 from socialrec_spark.io.publishing.series import MODEL
@@ -72,7 +73,7 @@ def execute(request: Request) -> None:
             if output.already_done:
                 return log.info("%s already holds the result for these inputs and settings.", output.folder)
             require_shared(spark, output.scratch)
-            model_folder = output.earlier_model() if follows_series else model_folder
+            model_folder = output.earlier(MODEL) if follows_series else model_folder
             with checkpoints_in(spark, str(output.scratch / "checkpoints")):
                 model = load_model(spark, model_folder) if model_folder and JOBS[request.job].needs_model else None
                 inputs = _read(spark, request, output.scratch, model, partial(_refuse_collapse, request, output))
@@ -83,6 +84,8 @@ def execute(request: Request) -> None:
                             if not step.done:
                                 step.save_table(rejected)
                     JOBS[request.job].work(run)
+                    if len(run.metrics):
+                        run.publish_small("metrics", run.metrics, METRICS_SCHEMA)
                 finally:
                     run.inputs.release()
             require_shared(spark, output.scratch)  # executors may have joined since

@@ -1,5 +1,6 @@
 """Quality gates: limits that a run must meet before it is published."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from pydantic import Field
 
 from socialrec_spark.settings import Settings
+
+log = logging.getLogger(__name__)
 
 type Record = Mapping[str, Any]
 
@@ -28,10 +31,24 @@ class GateSettings(Settings):
 
 def failed_gates(settings: GateSettings, record: Record, previous: Record | None) -> list[str]:
     """A sentence for each gate on a metric that `record` fails. Without a `previous` run, any margin is met."""
+    if previous and (before := _split_kind(previous)) != (now := _split_kind(record)) and before and now:
+        log.info(
+            "The last good run was scored on another kind of split (%s, not %s), so no gate compares with it.",
+            before,
+            now,
+        )
+        previous = None
     return [
         *_metric_failures("rmse", +1, record, previous, settings, "maxRmse", "maxRmseRise"),
         *_metric_failures("ndcg", -1, record, previous, settings, "minNdcg", "maxNdcgDrop"),
     ]
+
+
+def _split_kind(record: Record) -> str | None:
+    """Before format 4 it was not recorded, but followed from the inputs and settings."""
+    if "split" in record:
+        return record["split"]["kind"]
+    return "test" if "test" in record.get("inputs", {}) else record.get("settings", {}).get("split")
 
 
 def _metric_failures(

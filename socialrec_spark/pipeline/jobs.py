@@ -36,7 +36,7 @@ def _training_job(method: type[Recommender]) -> Job:
     groups = method.settings_type, SplitSettings, TuningSettings
     if method is KGR:
         return Job(method.summary, train, (*groups, RelevanceSettings), ("ratings", "trust", "groups", "test", "pairs"))
-    inputs = tuple(name for name in Job.inputs if name != "pairs" or issubclass(method, RatingRecommender))
+    inputs = tuple(name for name in (*Job.inputs, "items") if name != "pairs" or issubclass(method, RatingRecommender))
     start = "start from this model. With --run-id, OUTPUT/model means the run before this one"
     return Job(method.summary, train, groups, inputs, {"model": start})
 

@@ -5,13 +5,17 @@ from pyspark.sql import functions as F
 
 from socialrec_spark.data.ids import cast_id
 from socialrec_spark.evaluation.ratings import score
+from socialrec_spark.features.timeline import as_text, timeline_of
+from socialrec_spark.features.updating import with_id_types
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.model import RecommenderModel
 from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.kgr.estimator import KGRModel
 from socialrec_spark.models.rating import RatingModel
+from socialrec_spark.pipeline.churn import add_churn
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.progress import note
+from socialrec_spark.report.aggregates import most_listed
 
 
 def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False) -> None:
@@ -27,8 +31,17 @@ def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False)
     elif serving.top:
         if isinstance(model, RatingModel):
             model.fitRanker()  # it belongs in the saved model, even if an earlier attempt wrote the lists
-        run.publish("recommendations", lambda: model.lists_for(audience_of(run, model), serving))
+        lists = run.publish("recommendations", lambda: model.lists_for(audience_of(run, model), serving))
         note("ranker", model.ranker_validation())
+        add_churn(run, lists)
+        if timeline := timeline_of(model.training):
+            note(
+                "times",
+                {"now": as_text(timeline.now), "period_days": timeline.period / 86_400, "misdated": timeline.misdated},
+            )
+        if (catalogue := model.vocabulary.catalogue) is not None:
+            items = run.publish("items", lambda: with_id_types(catalogue, model.vocabulary.id_types))
+            note("most_listed", most_listed(lists, items))
 
 
 def publish_model(run: Run, model: RecommenderModel) -> None:

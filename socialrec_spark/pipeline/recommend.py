@@ -39,7 +39,7 @@ def recommend(run: Run) -> None:
                     step.save_table(
                         model.answer(inputs.test.selectExpr("user", "item", "rating", "0 AS fold"), beside_baselines)
                     )
-            run.publish_metrics(publish_predictions(run, name, step.table()))
+            run.add_metrics(publish_predictions(run, name, step.table()))
         publish_answers(run, model)
         if model is not saved:
             publish_model(run, model)

@@ -15,12 +15,14 @@ from socialrec_spark.evaluation.ranking import list_metrics
 from socialrec_spark.evaluation.ratings import COLUMNS, rating_metrics, score
 from socialrec_spark.evaluation.splits import Fold
 from socialrec_spark.features.factorisation import SolverSettings
+from socialrec_spark.features.timeline import timeline_of
 from socialrec_spark.io.output import Step
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.model import RecommenderModel
 from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.kgr.estimator import KGRModel
 from socialrec_spark.models.rating import RatingModel
+from socialrec_spark.models.social_ranker.popularity import USUAL_TREND
 from socialrec_spark.models.social_ranker.serving import popular_lists
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.pipeline.outputs import audience_of
@@ -50,7 +52,7 @@ def publish_scores(run: Run, steps: Sequence[Step]) -> None:
         if "group_predictions" in kept:
             run.publish("group_predictions", lambda: union([step.table("group_predictions") for step in steps]))
         if metrics:
-            run.publish_metrics(pd.concat(metrics))
+            run.add_metrics(pd.concat(metrics))
 
 
 def beside_baselines(model: RatingModel, rows: DataFrame, twin: RatingModel | None = None) -> DataFrame:
@@ -81,6 +83,9 @@ def _score_lists(run: Run, fold: Fold, model: RecommenderModel, twin: Recommende
     lists = {run.request.method: own, "no_trust": twin.lists(audience, serving)}
     with stage("Evaluation"):
         lists["popularity"] = popular_lists(model.training, serving.top, audience)
+        if timeline_of(model.training):
+            trend = (model.ranker_validation() or {}).get("trend", USUAL_TREND)
+            lists["trending"] = popular_lists(model.training, serving.top, audience, trend)
         return list_metrics(model.training, fold.held_out, lists, serving.top)
 
 

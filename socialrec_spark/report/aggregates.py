@@ -12,6 +12,7 @@ from socialrec_spark.engine.matrix import Block
 from socialrec_spark.features.training_set import TrainingSet
 
 _CALIBRATION_BINS = 16
+_MOST_LISTED = 10
 
 
 def degree_distributions(training: TrainingSet) -> dict[str, list[list[int]]]:
@@ -30,6 +31,14 @@ def degree_distributions(training: TrainingSet) -> dict[str, list[list[int]]]:
         name: [[2**power, int(count)] for power, count in enumerate(row) if count]
         for name, row in zip(matrices, totals, strict=True)
     }
+
+
+def most_listed(lists: DataFrame, catalogue: DataFrame) -> list[dict[str, Any]]:
+    """The items that are in most lists, with their titles."""
+    counts = lists.groupBy("item").agg(F.count("*").alias("lists"))
+    order = F.desc("lists"), "item"
+    top = counts.orderBy(*order).limit(_MOST_LISTED).join(catalogue, "item", "left").orderBy(*order)
+    return [row.asDict() for row in top.select(F.col("item").cast("string"), "title", "category", "lists").collect()]
 
 
 def summarise(tables: Mapping[str, DataFrame], scale: list[float] | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 from jinja2 import Environment
 
 from socialrec_spark.evaluation.ratings import over_folds
-from socialrec_spark.report.summary import results_table
+from socialrec_spark.report.summary import lost_to_trending, results_table, split_in_words
 
 _TOO_SMALL = 0.0002  # of the twin's figure
 _CLEANED = "read", "rows", "repeats", "self_trust", "distrust", "zero_counts", "bad"
@@ -27,9 +27,11 @@ def verdicts(record: Mapping[str, Any], metrics: pd.DataFrame) -> list[str]:
         return (ours - theirs) / theirs * (-1 if metric == "rmse" else 1) if ours is not None and theirs else None
 
     found = [f"It failed a quality gate and was not published. {failure}" for failure in record.get("failed_gates", [])]
+    found += lost_to_trending(metrics, model)
     for metric, rival, what in (
         ("rmse", "biases", "the bias model's"),
         ("ndcg", "popularity", "that of the most popular items"),
+        ("ndcg", "trending", "that of the items that are trending"),
     ):
         if (share := gain(rival, "all", metric)) is not None:
             found.append(f"{metric.upper()} is {means[model, 'all', metric]:.4f}, {_by(share)} than {what}.")
@@ -39,7 +41,9 @@ def verdicts(record: Mapping[str, Any], metrics: pd.DataFrame) -> list[str]:
             cold = gain(twin, "cold_users", metric)
             for_cold = "" if cold is None else f", and {_by(cold)} for users with under five ratings"
             found.append(f"Trust {effect} the {subject}: {metric.upper()} is {_by(share)} than without it{for_cold}.")
-    return found or ["Nothing was held out, so this run has no metrics."]
+    if (churn := means.get((model, "all", "churn"))) is not None:
+        found.append(f"{churn:.1%} of the lists' entries are new since the last run.")
+    return found + split_in_words(record) or ["Nothing was held out, so this run has no metrics."]
 
 
 def _by(gain: float) -> str:

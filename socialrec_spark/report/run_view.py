@@ -97,6 +97,7 @@ class RunView:
 
         Returns:
             Their `ratings`, `trustees`, `neighbours` and `recommendations`, where the run has them.
+            With a catalogue, items come with their `category` and `title`.
         """
         found = self._from_model(user)
         for name, order in (("neighbours", F.desc("similarity")), ("recommendations", F.asc("rank"))):
@@ -105,7 +106,7 @@ class RunView:
         if "trustees" in found and "influence" in self.tables:
             ranks = self._read("influence").withColumnRenamed("user", "trustee")
             found["trustees"] = found["trustees"].join(ranks, "trustee", "left").orderBy(F.desc("pagerank"))
-        tables = {name: to_pandas(frame) for name, frame in found.items()}
+        tables = {name: to_pandas(self._described(frame)) for name, frame in found.items()}
         if all(table.empty for table in tables.values()):
             raise InputError(f"This run knows no user {user!r}.")
         return tables
@@ -127,6 +128,18 @@ class RunView:
             "metrics": metrics.assign(difference=metrics["this"] - metrics["other"]),
             "settings": settings.loc[differing],
         }
+
+    def _described(self, rows: DataFrame) -> DataFrame:
+        """`rows` in their order, with what the catalogue says of their items."""
+        if "items" not in self.tables or "item" not in rows.columns:
+            return rows
+        items = self._read("items")
+        described = rows.withColumn("_place", F.monotonically_increasing_id()).join(items, "item", "left")
+        added = ["category", "title"]
+        if "because_of" in rows.columns:
+            reasons = self._read("items").selectExpr("item AS because_of", "title AS because_of_title")
+            described, added = described.join(reasons, "because_of", "left"), [*added, "because_of_title"]
+        return described.orderBy("_place").select(*rows.columns, *added)
 
     def _read(self, name: str) -> DataFrame:
         with self._unchanged(name):

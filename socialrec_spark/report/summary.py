@@ -1,6 +1,7 @@
 """The figures that close a run."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -20,6 +21,7 @@ _SHOWN = {
     ("groups", "rmse"): "groups' RMSE",
     ("all", "ndcg"): "NDCG",
     ("cold_users", "ndcg"): "cold users' NDCG",
+    ("all", "churn"): "churn",
     ("all", "fit_seconds"): "fit seconds",
 }
 
@@ -36,15 +38,37 @@ def headline(metrics: pd.DataFrame, model: str) -> dict[str, float]:
     return {name: float(means[key]) for name in ("rmse", "mae", "ndcg") if (key := (model, "all", name)) in means}
 
 
+def split_in_words(record: Mapping[str, Any]) -> list[str]:
+    match record.get("split"):
+        case {"kind": "time", "cut": cut}:
+            return [f"Scored on a split by time: the ratings after {cut} were held out."]
+        case {"kind": "holdout", "reason": reason}:
+            return [f"Scored on a random split (holdout), as {reason}."]
+        case {"kind": "holdout" | "kfold" as kind}:
+            return [f"Scored on a random split ({kind})."]
+        case {"kind": "test"}:
+            return ["Scored on the rows of --test."]
+    return []
+
+
+def lost_to_trending(metrics: pd.DataFrame, model: str) -> list[str]:
+    means = over_folds(metrics)
+    ours, theirs = (means.get((name, "all", "ndcg"), 0) for name in (model, "trending"))
+    words = f"Trending beats these lists: recent popularity alone has an NDCG of {theirs:.4f}, against {ours:.4f}."
+    return [words] if theirs > ours else []
+
+
 def print_summary(record: dict[str, Any], metrics: pd.DataFrame, folder: str, log_format: str) -> None:
+    remarks = split_in_words(record) + lost_to_trending(metrics, record["model"])
     if log_format == "json":
-        return log.info(
-            "Published", extra={"folder": folder, "headline": record["headline"], "seconds": record["seconds"]}
-        )
+        facts = {"folder": folder, "headline": record["headline"], "seconds": record["seconds"], "remarks": remarks}
+        return log.info("Published", extra=facts)
     print("\nSeconds: " + ", ".join(f"{name} {spent:.1f}" for name, spent in record["seconds"].items()), end="")
     print(f"; {record['total_seconds']:.1f} in all\n")
     if len(metrics):
         print(results_table(metrics).to_string(float_format="{:.4f}".format, na_rep=""), end="\n\n")
     for row in record.get("differences", []):
         print("RMSE of {model} less {against}: {difference:+.4f} (95%: {low:+.4f} to {high:+.4f})".format_map(row))
+    for remark in remarks:
+        print(remark)
     print(redact(f"Wrote {folder}"), flush=True)

@@ -34,7 +34,7 @@ def test_a_backfill_neither_becomes_the_latest_nor_deletes_a_run(opened, run, ou
         run(day, run_id=f"2027-01-{day}")
     with opened("04", "2027-01-04") as output:
         assert output.previous() == {"identity": "03"}
-        assert str(output.earlier_model()).endswith("2027-01-03/model")
+        assert str(output.earlier("model")).endswith("2027-01-03/model")
     run("04", run_id="20270104", keepRuns=1)
     run("again", run_id="2027-01-05", overwrite=True, keepRuns=1)
     assert state(out) == ("2027-01-06", ["2027-01-03", "2027-01-04", "2027-01-05", "2027-01-06", "20270104"])

@@ -36,7 +36,7 @@ class Als:
 
     def iterate(self, ratings: Ratings, start: Factors | None = None, prior: Prior | None = None) -> Iterator[Factors]:
         """The model after each iteration, without end."""
-        users, items = (start.users, start.items) if start else (None, self._first_items(ratings.by_user))
+        users, items = (start.users, start.items) if start else (None, self._first_items(ratings))
         while True:
             users = self.solve_users(ratings, users, items, prior).computed()
             items = self._half_step(ratings.by_item(), self.penalties.item, items, users).computed()
@@ -48,10 +48,10 @@ class Als:
         """Solved whenever the table is read."""
         return self._half_step(ratings.by_user, self.penalties.user, users, items, prior)
 
-    def _first_items(self, by_user: Matrix) -> VectorTable:
+    def _first_items(self, ratings: Ratings) -> VectorTable:
         reach = (3 / max(self.rank, 1)) ** 0.5  # vectors of about unit length
         return compute_table(
-            random_vectors(by_user, 1, self.rank, self.seed, -reach, reach), by_user.shape[1], self.rank + 1
+            random_vectors(ratings, 1, self.rank, self.seed, -reach, reach), ratings.by_user.shape[1], self.rank + 1
         )
 
     def _half_step(
@@ -105,7 +105,7 @@ class ImplicitAls:
         if start:
             own, items = start[0].own, start[1]
         else:
-            first = random_vectors(ratings.by_user, 1, self.rank, self.seed, -0.02, 0.02, biased=False)
+            first = random_vectors(ratings, 1, self.rank, self.seed, -0.02, 0.02, biased=False)
             own, items = (
                 zero_vectors(ratings.by_user, self.rank),
                 compute_table(first, ratings.by_user.shape[1], self.rank),

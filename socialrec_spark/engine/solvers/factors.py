@@ -8,6 +8,7 @@ from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.vector_table import VectorTable
+from socialrec_spark.engine.vocabulary import IdHashes
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.scoring import biased_dots
 
@@ -41,12 +42,12 @@ class Penalties:
 class Ratings:
     """Stored blocks with `rating`, and perhaps `weight` and the flag `pseudo`."""
 
-    def __init__(self, by_user: Matrix, entries: int, for_items: Ratings | None = None) -> None:
+    def __init__(self, by_user: Matrix, entries: int, hashes: IdHashes, for_items: Ratings | None = None) -> None:
         """`entries` is at least their number, and that of any links that a solver is given with them.
 
         With `for_items`, items learn from those alone: the same ratings without the pseudo-ratings.
         """
-        self.by_user, self.entries, self.for_items = by_user, entries, for_items
+        self.by_user, self.entries, self.hashes, self.for_items = by_user, entries, hashes, for_items
 
     @memoised
     def by_item(self) -> Matrix:
@@ -97,15 +98,15 @@ def rmses(held_out: Matrix, *predictions: Blocks[np.ndarray]) -> list[float]:
 
 
 def random_vectors(
-    ratings: Matrix, side: int, rank: int, seed: int, low: float, high: float, biased: bool = True
+    ratings: Ratings, side: int, rank: int, seed: int, low: float, high: float, biased: bool = True
 ) -> Blocks[np.ndarray]:
     """Uniform factors for each user (side 0) or item (side 1), after a zero bias if they are `biased`."""
 
-    def draw(ids: np.ndarray) -> np.ndarray:
-        factors = low + (high - low) * uniform(seed, ids[:, None], np.arange(1, rank + 1))
+    def draw(ids: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+        factors = low + (high - low) * uniform(seed, hashes[ids, None], np.arange(1, rank + 1))
         return np.pad(factors.astype(np.float32), ((0, 0), (int(biased), 0)))
 
-    return ratings.partitioning.ids(ratings.shape[side]).map(draw)
+    return ratings.by_user.partitioning.ids(ratings.by_user.shape[side]).map(draw, ratings.hashes[side])
 
 
 def zero_vectors(matrix: Matrix, width: int) -> Blocks[np.ndarray]:

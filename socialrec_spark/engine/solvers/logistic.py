@@ -103,7 +103,7 @@ class Descent:
             return np.where(stiffness > 0, vectors - step * gradient.slope / np.maximum(stiffness, 1e-12), 0)
 
         def first(side: int) -> VectorTable:
-            vectors = random_vectors(ratings.by_user, side, rank, seed ^ side, 0, 1, biased=False)
+            vectors = random_vectors(ratings, side, rank, seed ^ side, 0, 1, biased=False)
             return compute_table(vectors, ratings.by_user.shape[side], rank)
 
         users, items = (start.users, start.items) if start else (first(0), first(1))

@@ -39,7 +39,7 @@ class Sgd:
         real = [self.real_step, self.real_step, *self.penalties.per_real]
         pseudo = [self.pseudo_step, 0 if ratings.for_items else self.pseudo_step, *self.penalties.per_pseudo]
         rates = np.array([real, pseudo], np.float32)
-        first = (random_vectors(ratings.by_user, side, self.rank, self.seed ^ side, -0.15, 0.15) for side in (0, 1))
+        first = (random_vectors(ratings, side, self.rank, self.seed ^ side, -0.15, 0.15) for side in (0, 1))
         users, items = (start.users.own, start.items.own) if start else first
         for epoch in count():
             for stratum in strata:

@@ -63,11 +63,12 @@ def cut_quiet_pairs(training: TrainingSet, min_overlap: int, settings: PairSetti
 
 
 def sampled_raters(
-    by_item: Matrix, counts: Blocks[np.ndarray], value: str, settings: PairSettings, search: str
+    by_item: Matrix, counts: Blocks[np.ndarray], hashes: Blocks[np.ndarray], settings: PairSettings, search: str
 ) -> Blocks[SparseRows]:
     """Every rater of an item meets every rater that it keeps. It keeps as many as the budget allows.
 
     `counts` are the raters of all items, while `by_item` may leave out items that are not needed.
+    It holds `value`, and `hashes` are those of its raters.
     """
     histograms = counts.map(lambda mine: np.unique(mine, return_counts=True)).collect()
     raters, items = np.concatenate(histograms, axis=1).astype(np.float64)
@@ -85,12 +86,12 @@ def sampled_raters(
     sampled = int(items[raters > kept].sum()) if kept else 0
     note(f"{search}_pairs", {"exact": work(np.inf), "budget": budget, "raters_kept": kept, "items_sampled": sampled})
 
-    def sample(block: Block) -> SparseRows:
-        rows = block.rows(block[value])
+    def sample(block: Block, raters: np.ndarray) -> SparseRows:
+        rows = block.rows(block["value"])
         # The draw is by user alone. Hot items then keep the same users, whose overlaps stay whole.
-        return lowest_per_row(rows, uniform(seed, block.columns)[block.indices], kept) if kept else rows
+        return lowest_per_row(rows, uniform(seed, raters[block.columns])[block.indices], kept) if kept else rows
 
-    return by_item.blocks.map(sample)
+    return by_item.blocks.map(sample, hashes)
 
 
 def _too_small(budget: int, needed: int) -> InputError:

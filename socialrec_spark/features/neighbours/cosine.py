@@ -8,6 +8,7 @@ from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.memo import memoised_rows
 from socialrec_spark.engine.solvers.top import top_k_product
 from socialrec_spark.engine.vector_table import Sides
+from socialrec_spark.engine.vocabulary import IdHashes
 from socialrec_spark.features.neighbours.budget import PairSettings, sampled_raters
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.progress import stage
@@ -29,7 +30,7 @@ def similar_users(training: TrainingSet, settings: SimilarUserSettings, only: Fl
         training.ratings.by_item().named_by(rows, only),
         (training.user_count_table(), training.item_counts()),
     )
-    return cosine_neighbours(rows, flipped, counts, settings.listNeighbours, settings, "user")
+    return cosine_neighbours(rows, flipped, counts, training.ratings.hashes, settings.listNeighbours, settings, "user")
 
 
 @memoised_rows
@@ -37,11 +38,11 @@ def similar_items(training: TrainingSet, settings: PairSettings, only: Flags | N
     """Those that the same users rated."""
     rows = training.ratings.by_item().select_rows(only)
     flipped, counts = training.by_user.named_by(rows, only), (training.item_counts(), training.user_count_table())
-    return cosine_neighbours(rows, flipped, counts, _SIMILAR_ITEMS, settings, "item")
+    return cosine_neighbours(rows, flipped, counts, training.ratings.hashes, _SIMILAR_ITEMS, settings, "item")
 
 
 def cosine_neighbours(
-    rows: Matrix, flipped: Matrix, counts: Sides, limit: int, settings: PairSettings, side: str
+    rows: Matrix, flipped: Matrix, counts: Sides, hashes: IdHashes, limit: int, settings: PairSettings, side: str
 ) -> Matrix:
     """On who rated what, whatever the ratings. Popular columns count less.
 
@@ -56,13 +57,19 @@ def cosine_neighbours(
 
     mine = rows.map(lambda block: block.with_values(value=block.expand_rows(np.maximum(block.counts, 1) ** -0.5)))
     theirs = flipped.map(damped, counts[0].at(flipped))
-    return top_inner_products(mine, theirs, counts[1].own, limit, settings, side)
+    return top_inner_products(mine, theirs, counts[1].own, hashes, limit, settings, side)
 
 
 def top_inner_products(
-    mine: Matrix, theirs: Matrix, counts: Blocks[np.ndarray], limit: int, settings: PairSettings, side: str
+    mine: Matrix,
+    theirs: Matrix,
+    counts: Blocks[np.ndarray],
+    hashes: IdHashes,
+    limit: int,
+    settings: PairSettings,
+    side: str,
 ) -> Matrix:
     """For each row of `mine`, the columns of `theirs` with the highest positive `weight`. Both hold `value`."""
     with stage("Similar users and items"):
-        onward = sampled_raters(theirs, counts, "value", settings, side)
+        onward = sampled_raters(theirs, counts, hashes.users if side == "user" else hashes.items, settings, side)
         return top_k_product(mine, "value", onward, limit).store(sweep=True)

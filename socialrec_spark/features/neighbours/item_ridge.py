@@ -25,7 +25,9 @@ def item_ridge(training: TrainingSet, settings: PairSettings) -> Matrix:
     by_item, user_counts = training.ratings.by_item(), training.user_count_table()
     counts = training.item_counts(), user_counts
     targets = by_item.map(lambda block: block.keep(block.expand_rows(block.counts >= _LEAST_RATERS)))
-    neighbours = cosine_neighbours(targets, training.by_user, counts, _NEIGHBOURS, settings, "item")
+    neighbours = cosine_neighbours(
+        targets, training.by_user, counts, training.ratings.hashes, _NEIGHBOURS, settings, "item"
+    )
 
     def regress(links: Block, mine: SparseRows, theirs: FetchedRows) -> Block:
         raters = np.diff(mine.indptr)

@@ -13,7 +13,7 @@ from socialrec_spark.features.graph.pagerank import InfluenceSettings
 from socialrec_spark.features.neighbours.pearson import NeighbourSettings, find_neighbours
 from socialrec_spark.features.neighbours.rows import NeighbourRows, NeighbourRowSettings, fetch_neighbour_rows
 from socialrec_spark.features.training_set import TrainingSet
-from socialrec_spark.kernels.pooling import weighted_means
+from socialrec_spark.kernels.pooling import Ties, weighted_means
 from socialrec_spark.kernels.sparse import row_indices, row_sums
 from socialrec_spark.progress import stage
 
@@ -46,8 +46,8 @@ def find_pseudo_ratings(training: TrainingSet, settings: PseudoSettings, only: F
     if settings.neighbourWeight:
         similar = find_neighbours(training, settings, only).map(lambda row: row.with_values(weight=row["similarity"]))
     with stage("Pseudo-ratings"):
-        fetched = fetch_neighbour_rows([trustees, similar], ratings, "rating", settings)
-        fused = fetched.map(lambda theirs, mine: _fuse(theirs, mine, settings), ratings.blocks)
+        fetched = fetch_neighbour_rows([trustees, similar], ratings, "rating", training.ratings.hashes, settings)
+        fused = fetched.map(partial(_fuse, settings), ratings.blocks, *training.ratings.hashes)
         return Matrix.pack(fused, ratings.shape).store(sweep=True)
 
 
@@ -55,8 +55,11 @@ def pseudo_frame(training: TrainingSet, settings: PseudoSettings) -> DataFrame:
     return training.vocabulary.decode(find_pseudo_ratings(training, settings, None).entries(), SCHEMA)
 
 
-def _fuse(theirs: NeighbourRows, rated: Block, settings: PseudoSettings) -> Columns:
-    pooled = theirs.pool(settings.maxPseudoRatings or None, excluded=rated.rows())
+def _fuse(
+    settings: PseudoSettings, theirs: NeighbourRows, rated: Block, users: np.ndarray, items: np.ndarray
+) -> Columns:
+    ties = Ties(settings.seed, users[rated.ids], items)
+    pooled = theirs.pool(settings.maxPseudoRatings or None, excluded=rated.rows(), ties=ties)
     (trustees, neighbours), (by_trust, by_neighbours) = pooled.values["raters"].T, weighted_means(pooled).T
     if settings.divideByAllTrustees:
         by_trust = np.where(trustees > 0, pooled.values["total"][:, 0], np.nan)  # shares sum to 1 over all trustees

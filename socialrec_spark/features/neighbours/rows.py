@@ -1,7 +1,7 @@
 """Bring each user the ratings of the people whom they are linked to, by several kinds of link at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from pydantic import Field
 
 from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.matrix import Block, FetchedRows, Matrix
+from socialrec_spark.engine.vocabulary import IdHashes
 from socialrec_spark.features.neighbours.budget import PairSettings
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.pooling import pool
@@ -29,11 +30,15 @@ class NeighbourRows:
     links: Block
     fetched: FetchedRows
     channel_count: int
-    seed: int
+
+    def column(self, number: int) -> NeighbourRows:
+        """Where the rows hold several values, with just one of them."""
+        pointers, rows = self.fetched
+        return replace(self, fetched=(pointers, rows.with_values(np.ascontiguousarray(rows.values[:, number]))))
 
     def pool(self, limit: int | None, **options: Any) -> SparseRows:
         pointers, rows = self.fetched
-        options |= {"channels": self.links["channel"], "channel_count": self.channel_count, "seed": self.seed}
+        options |= {"channels": self.links["channel"], "channel_count": self.channel_count}
         return pool(self.links.ids, pointers.with_values(self.links["weight"]), rows, limit, **options)
 
 
@@ -47,21 +52,21 @@ def stack_channels(links: Sequence[Matrix | None]) -> Matrix:
     return Matrix.union(*(matrix.map(partial(label, channel)) for channel, matrix in enumerate(links) if matrix))
 
 
-def capped_rows(ratings: Matrix, value: str, settings: NeighbourRowSettings) -> Blocks[SparseRows]:
+def capped_rows(ratings: Matrix, value: str, hashes: IdHashes, settings: NeighbourRowSettings) -> Blocks[SparseRows]:
     seed, most = settings.seed, settings.maxLent
 
-    def cap(block: Block) -> SparseRows:
+    def cap(block: Block, users: np.ndarray, items: np.ndarray) -> SparseRows:
         rows = block.rows(block[value])
         if block.counts.max(initial=0) <= most:
             return rows
-        return lowest_per_row(rows, uniform(seed, block.row_ids, rows.indices), most)
+        return lowest_per_row(rows, uniform(seed, users[block.row_ids], items[rows.indices]), most)
 
-    return ratings.blocks.map(cap)
+    return ratings.blocks.map(cap, *hashes)
 
 
 def fetch_neighbour_rows(
-    links: Sequence[Matrix | None], ratings: Matrix, value: str, settings: NeighbourRowSettings
+    links: Sequence[Matrix | None], ratings: Matrix, value: str, hashes: IdHashes, settings: NeighbourRowSettings
 ) -> Blocks[NeighbourRows]:
-    merged, count, seed = stack_channels(links).store(now=False), len(links), settings.seed
-    neighbour_rows = merged.fetch_rows(capped_rows(ratings, value, settings))
-    return merged.blocks.map(lambda block, rows: NeighbourRows(block, rows, count, seed), neighbour_rows)
+    merged, count = stack_channels(links).store(now=False), len(links)
+    neighbour_rows = merged.fetch_rows(capped_rows(ratings, value, hashes, settings))
+    return merged.blocks.map(lambda block, rows: NeighbourRows(block, rows, count), neighbour_rows)

@@ -80,6 +80,7 @@ def cleaned(
     names: ColumnSettings,
     settings: ModelSettings,
     groups: DataFrame | None = None,
+    items: DataFrame | None = None,
     like: Mapping[str, DataFrame] = {},
 ) -> Iterator[Inputs]:
     """DataFrames, validated and cleaned as a job's files are."""
@@ -95,7 +96,9 @@ def cleaned(
         others = [field for field in ratings.schema if field.name not in (*roles.values(), "user", "item", "rating")]
         times = [quoted(field.name) for field in others if may_be_time(field.name, field.dataType)]
         ratings = ratings.select(*(F.col(quoted(given)).alias(role) for role, given in roles.items()), *times)
-    inputs = from_frames(ratings, trust, InputSettings.subset(settings), groups, like)
+    if items is not None and "item" not in items.columns:
+        items = items.withColumnRenamed(names.itemCol, "item")
+    inputs = from_frames(ratings, trust, InputSettings.subset(settings), groups, items, like)
     try:
         yield inputs
     finally:

@@ -41,6 +41,7 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
     tuning_metric: ClassVar[str] = "rmse"
     _trust: DataFrame | None = None
     _groups: DataFrame | None = None
+    _items: DataFrame | None = None
     _start: M | None = None
 
     @classmethod
@@ -109,6 +110,18 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
         self._trust = trust
         return self
 
+    def setItems(self, items: DataFrame) -> Self:
+        """Give the catalogue. Its categories inform the lists, which may then hold items that have no rating yet.
+
+        Args:
+            items: The item column, and perhaps `category` and `title`.
+
+        Returns:
+            This Estimator.
+        """
+        self._items = items
+        return self
+
     def setInitialModel(self, model: M) -> Self:
         """Start from an earlier model's factors, and take over the settings that it chose. KGR and the blend cannot.
 
@@ -123,7 +136,7 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
 
     def _fit(self, dataset: DataFrame) -> M:
         settings, start, method = self.settings, self._start, self.for_feedback(self.settings)
-        with cleaned(dataset, self._trust, self.columns, settings, self._groups) as inputs:
+        with cleaned(dataset, self._trust, self.columns, settings, self._groups, self._items) as inputs:
             training = prepare(inputs, settings)
         with ExitStack() as meanwhile:
             if (graph := training.graph) and method.needs_influence(settings):
@@ -139,11 +152,11 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
         return model
 
     def _save_data(self, folder: Location) -> None:
-        for name, frame in (("trust", self._trust), ("groups", self._groups)):
+        for name, frame in (("trust", self._trust), ("groups", self._groups), ("items", self._items)):
             if frame is not None:
                 frame.write.parquet(str(folder / name))
 
     def _load_data(self, folder: SavedFolder) -> None:
-        self._trust, self._groups = (
-            folder.read_table(name) if folder.has(name) else None for name in ("trust", "groups")
+        self._trust, self._groups, self._items = (
+            folder.read_table(name) if folder.has(name) else None for name in ("trust", "groups", "items")
         )

@@ -11,10 +11,11 @@ from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.frames import to_frame
 from socialrec_spark.engine.matrix import Columns
 from socialrec_spark.engine.vector_table import VectorTable, compute_table
+from socialrec_spark.features.catalogue import NO_CATEGORY, categories_of
 from socialrec_spark.features.training_set import TrainingSet
 
 PEOPLE = "similar_users", "trustees", "trusters", "two_hop_trust"
-CAUSES = "taste", "similar_items", *PEOPLE, "friends_taste", "popularity"
+CAUSES = "taste", "similar_items", *PEOPLE, "friends_taste", "popularity", "trending", "category"
 """The values of `led_by`."""
 _LISTED = "row int, rank int, column int, score double, trusted_raters int, led_by int, because_of int"
 
@@ -35,12 +36,11 @@ class Audience:
 
     def popularity(self, training: TrainingSet) -> VectorTable:
         """Each item's number of ratings, or NaN for one that must not be recommended."""
-        vocabulary, counts = training.vocabulary, training.item_counts()
-        rows = counts.own.map(lambda rows: np.where(rows > 0, rows, np.float32("nan")))
+        vocabulary, rows = training.vocabulary, listable_counts(training)
         for ids, is_kept in ((self.allowed, True), (self.blocked, False)):
             if ids is not None:
                 rows = rows.map(partial(_masked, is_kept), vocabulary.flags(vocabulary.items, ids))
-        return compute_table(rows, counts.size, 1)
+        return compute_table(rows, vocabulary.items.size, 1)
 
     def addressed(self, training: TrainingSet, lists: DataFrame) -> DataFrame:
         """With ids for `row` and `column`. Every stranger gets the unknown user's list."""
@@ -64,6 +64,16 @@ def lists_frame(
     lists = (_with_names(training, lists) if named else lists).drop("_row")
     lists = lists.select(*lists.drop("because_of").columns, "because_of")
     return training.vocabulary.items.decode(lists, "because_of", keep_unknown=True)
+
+
+def listable_counts(training: TrainingSet) -> Blocks[np.ndarray]:
+    """Each item's number of ratings, or NaN if it has neither a rating nor a category."""
+
+    def if_known(counts: np.ndarray, categories: np.ndarray | int = NO_CATEGORY) -> np.ndarray:
+        return np.where((counts > 0) | (categories != NO_CATEGORY), counts, np.float32("nan"))
+
+    found = categories_of(training.vocabulary)
+    return training.item_counts().own.map(if_known, *([found.of_items.own] if found else []))
 
 
 def _masked(is_kept: bool, counts: np.ndarray, flags: np.ndarray) -> np.ndarray:

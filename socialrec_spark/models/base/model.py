@@ -102,7 +102,7 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
             users: Who gets a list, in the user column; by default everyone. A stranger gets the most popular items.
             allowed: The only items that may be listed, in the item column.
             blocked: Items that are never listed, in the item column.
-            **serving: `minRating` and `nameTrustees`.
+            **serving: `minRating`, `maxPerCategory` and `nameTrustees`.
 
         Returns:
             `user, rank, item, score, trusted_raters, led_by`, from a rating model `predicted_rating`, and `because_of`.

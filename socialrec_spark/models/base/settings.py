@@ -1,10 +1,23 @@
 """The settings that every recommendation method has."""
 
+from typing import NamedTuple
+
 from pydantic import Field
 
 from socialrec_spark.features.neighbours.cosine import SimilarUserSettings
 from socialrec_spark.features.preflight import PreparationSettings
 from socialrec_spark.settings import Settings
+
+
+class Quotas(NamedTuple):
+    """How many candidates each source gives a user."""
+
+    taste: int
+    popularity: int
+    items: int
+    people: int
+    category: int
+    unrated: int
 
 
 class ServingSettings(Settings):
@@ -15,6 +28,8 @@ class ServingSettings(Settings):
     minRating: float | None = None
     """Keep out items whose predicted rating is lower. By default, three quarters of a standard deviation below the
     user's usual rating or the overall mean, whichever is lower."""
+    maxPerCategory: int | None = Field(None, ge=1)
+    """The most items of one category in a list. It needs a catalogue; items without a category are not limited."""
     nameTrustees: bool = False
     """Name the trustees who rated each recommended item. This reveals who rated what."""
 
@@ -35,9 +50,9 @@ class ModelSettings(ServingSettings, SimilarUserSettings, PreparationSettings):
     warmIter: int = Field(3, ge=1)
     """Most iterations, of the rating model and of the lists' factors, when training starts from an earlier model."""
 
-    def quotas(self) -> tuple[int, int, int, int]:
-        """Candidates from the factors, from popularity, from similar items and from people."""
-        return 40 + self.top, 10 + 2 * self.top, 10 + self.top, 30 + self.top
+    def quotas(self) -> Quotas:
+        top = self.top
+        return Quotas(40 + top, 10 + 2 * top, 10 + top, 30 + top, category=10 + top, unrated=(top + 1) // 2)
 
     def list_entries_per_user(self) -> int:
         """A candidate's signals take twice the room of a rating."""

@@ -10,6 +10,7 @@ from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.factors import Factors
+from socialrec_spark.engine.vocabulary import IdHashes, draws
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.factorisation import (
     FactorSettings,
@@ -21,7 +22,6 @@ from socialrec_spark.features.factorisation import (
 )
 from socialrec_spark.features.graph.trust_graph import influence_table
 from socialrec_spark.features.training_set import TrainingSet
-from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.models.blend.features import TRUST, BaseModels, features
 from socialrec_spark.models.blend.levels import Levels
 from socialrec_spark.models.blend.settings import BlendSettings, FeatureSettings
@@ -132,27 +132,28 @@ def _base_models(training: TrainingSet, settings: FactorSettings) -> BaseModels:
     return BaseModels(fit_biases(training), *(fit_factors(training, own, None) for own in _penalised(settings)))
 
 
-def _sampled(matrix: Matrix, share: float, seed: int) -> Matrix:
-    return matrix.map(lambda block: block.keep(uniform(seed, block.row_ids, block.column_ids) < share))
+def _sampled(matrix: Matrix, share: float, hashes: IdHashes, seed: int) -> Matrix:
+    return matrix.map(lambda block, drawn: block.keep(drawn < share), draws(matrix, hashes, seed))
 
 
 @memoised
 def out_of_fold(training: TrainingSet, settings: FeatureSettings) -> tuple[Levels, Columns]:
     seed, folds = settings.seed ^ _FOLD_STREAM, settings.innerFolds
-    sample = _sampled(training.by_user, _LEVEL_SAMPLE / training.count, seed).blocks.map(lambda block: block["rating"])
-    levels = Levels.of(np.concatenate(sample.collect()))
+    hashes = training.ratings.hashes
+    sample = _sampled(training.by_user, _LEVEL_SAMPLE / training.count, hashes, seed)
+    levels = Levels.of(np.concatenate(sample.blocks.map(lambda block: block["rating"]).collect()))
     needed = folds * min(1, settings.maxTreeRows / training.count)
 
-    def labelled(block: Block, found: Columns) -> Columns:
-        return found | {"rating": block["rating"], "order": uniform(seed + 1, block.row_ids, block.column_ids)}
+    def labelled(block: Block, found: Columns, order: np.ndarray) -> Columns:
+        return found | {"rating": block["rating"], "order": order}
 
     parts = []
     for fold in range(math.ceil(needed)):
         with stage("Out-of-fold features"):
             inner = training.slice(fold / folds, (fold + 1) / folds, seed)
-            pairs = _sampled(inner.held_out, needed - fold, seed).store()
+            pairs = _sampled(inner.held_out, needed - fold, hashes, seed).store()
             found = features(inner.rest, settings, _base_models(inner.rest, settings), levels, pairs, with_trust=True)
-            parts += pairs.blocks.map(labelled, found).collect()
+            parts += pairs.blocks.map(labelled, found, draws(pairs, hashes, seed + 1)).collect()
     rows = concatenate(parts)
     order = np.argsort(rows.pop("order"))  # shuffled, and the same for any number of blocks
     return levels, {name: values[order] for name, values in rows.items()}

@@ -12,6 +12,7 @@ from socialrec_spark.engine.matrix import Block, Columns, FetchedRows, Matrix
 from socialrec_spark.engine.memo import memoised, memoised_rows
 from socialrec_spark.engine.solvers.factors import Factors
 from socialrec_spark.engine.vector_table import VectorTable
+from socialrec_spark.engine.vocabulary import IdHashes
 from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
 from socialrec_spark.features.neighbours.budget import PairSettings
 from socialrec_spark.features.neighbours.cosine import similar_items, similar_users, top_inner_products
@@ -72,7 +73,7 @@ def _asked(pairs: Matrix) -> tuple[Flags, Flags]:
 
 
 @memoised_rows
-def _agreeing(rows: Matrix, settings: PairSettings, side: str, only: Flags | None) -> Matrix:
+def _agreeing(rows: Matrix, hashes: IdHashes, settings: PairSettings, side: str, only: Flags | None) -> Matrix:
     """Neighbours by the cosine of whole residual vectors, which unlike Pearson's grows with the overlap."""
 
     def unit(block: Block) -> Block:
@@ -80,7 +81,8 @@ def _agreeing(rows: Matrix, settings: PairSettings, side: str, only: Flags | Non
         return block.with_values(value=block["residual"] / block.expand_rows(lengths))
 
     mine, flipped = rows.select_rows(only).map(unit), rows.map(unit).transpose()
-    return top_inner_products(mine, flipped, flipped.blocks.map(lambda block: block.counts), _AGREEING, settings, side)
+    counts = flipped.blocks.map(lambda block: block.counts)
+    return top_inner_products(mine, flipped, counts, hashes, _AGREEING, settings, side)
 
 
 def _from_people(
@@ -97,7 +99,7 @@ def _from_people(
             lambda block: block.with_values(weight=block["similarity"])
         ),
         "co_pickers": similar_users(training, settings, asked),
-        "agreeing": _agreeing(by_user, settings, "user", asked).map(
+        "agreeing": _agreeing(by_user, training.ratings.hashes, settings, "user", asked).map(
             lambda block: block.with_values(weight=block["weight"] ** 2)
         ),
     }
@@ -140,7 +142,7 @@ def _from_people(
 
         return pairs.blocks.map(summarise, edges.blocks, users.at(edges))
 
-    fetched = fetch_neighbour_rows(list(links.values()), by_user, "residual", settings)
+    fetched = fetch_neighbour_rows(list(links.values()), by_user, "residual", training.ratings.hashes, settings)
     return [*parts, pairs.blocks.map(on_item, fetched), *(around(name, links[name]) for name in names[1:])]
 
 
@@ -150,7 +152,7 @@ def _from_items(
     """The user's own residuals on items like this one."""
     kinds = {
         "co_picked": similar_items(training, settings, asked),
-        "agreed": _agreeing(by_item, settings, "item", asked),
+        "agreed": _agreeing(by_item, training.ratings.hashes, settings, "item", asked),
     }
     names = list(kinds)
 

@@ -11,10 +11,9 @@ from socialrec_spark.engine.frames import to_matrix
 from socialrec_spark.engine.id_index import UNKNOWN, IdIndex
 from socialrec_spark.engine.matrix import Block, Columns, FetchedRows, Matrix
 from socialrec_spark.engine.memo import memoised
-from socialrec_spark.engine.vocabulary import Vocabulary, decode
+from socialrec_spark.engine.vocabulary import IdHashes, Vocabulary, decode, draws
 from socialrec_spark.features.graph.trust_graph import TrustGraph
 from socialrec_spark.features.training_set import TrainingSet
-from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.pooling import pool, weighted_means
 from socialrec_spark.kernels.sparse import rank_in_row, row_indices
 from socialrec_spark.models.kgr.settings import LEAST_POOLED, POOLED_PER_USER, KGRSettings
@@ -41,7 +40,8 @@ class Groups:
 
         size = vocabulary.users.size
         alone = Matrix.pack(vocabulary.partitioning.ids(size).map(oneself), (size, size))
-        return cls(vocabulary, vocabulary.users, _placed(alone.union(trustees) if trustees else alone, seed))
+        members = alone.union(trustees) if trustees else alone
+        return cls(vocabulary, vocabulary.users, _placed(members, vocabulary, seed))
 
     @classmethod
     def of_table(cls, vocabulary: Vocabulary, table: DataFrame, seed: int) -> Self:
@@ -50,7 +50,7 @@ class Groups:
         encoded = vocabulary.users.encode(index.encode(table, "group", "row"), "user", "column")
         links = encoded.selectExpr("row", "column", "1 AS strength")
         members = to_matrix(links, vocabulary.partitioning, (index.size, vocabulary.users.size))
-        return cls(vocabulary, index, _placed(members, seed))
+        return cls(vocabulary, index, _placed(members, vocabulary, seed, index))
 
     @property
     def owned(self) -> bool:
@@ -85,12 +85,12 @@ class Groups:
         return decode(self.members.entries(), ("group", self.index), ("user", self.vocabulary.users))
 
 
-def _placed(links: Matrix, seed: int) -> Matrix:
-    def place(block: Block) -> Block:
-        ties = uniform(seed, block.row_ids, block.column_ids)
+def _placed(links: Matrix, vocabulary: Vocabulary, seed: int, groups: IdIndex | None = None) -> Matrix:
+    def place(block: Block, ties: np.ndarray) -> Block:
         return block.with_values(place=rank_in_row(block.indptr, -block["strength"], ties) - 1)
 
-    return links.map(place).store(now=False)
+    of_groups = (replace(vocabulary, users=groups) if groups else vocabulary).hashes().users
+    return links.map(place, draws(links, IdHashes(of_groups, vocabulary.hashes().users), seed)).store(now=False)
 
 
 def groups_of(training: TrainingSet, settings: KGRSettings) -> Groups:
@@ -130,5 +130,5 @@ def grouped(training: TrainingSet, settings: KGRSettings) -> TrainingSet:
 def _group_ratings(training: TrainingSet, settings: KGRSettings) -> TrainingSet:
     with stage("Group ratings"):
         groups, bounds = groups_of(training, settings), (training.scale.low, training.scale.high)
-        vocabulary = Vocabulary(training.vocabulary.partitioning, groups.index, training.vocabulary.items)
+        vocabulary = replace(training.vocabulary, users=groups.index, groups=None)
         return TrainingSet.build(vocabulary, groups.ratings(training.by_user).store(), None, bounds)

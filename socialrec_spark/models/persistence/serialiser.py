@@ -19,11 +19,12 @@ from socialrec_spark.engine.solvers.factors import Factors, Scale
 from socialrec_spark.engine.solvers.logistic import LogisticFactors
 from socialrec_spark.engine.vector_table import VectorTable
 from socialrec_spark.engine.vocabulary import PartitioningSettings, Vocabulary
-from socialrec_spark.features.preparing import kept_groups
+from socialrec_spark.features.preparing import kept_copy
 from socialrec_spark.io.storage import Location
 from socialrec_spark.models.persistence import format_1, format_2
 from socialrec_spark.models.persistence.saved_folder import FORMAT_VERSION, MANIFEST, Node, SavedFolder, rows_of
 
+_TYPES = {"time": "double"}  # of a matrix's values; others are floats
 # For each storable class, its tag and the stored name of each field.
 _TAGS: dict[type, tuple[str, dict[str, str]]] = {}
 
@@ -55,7 +56,7 @@ def save_parts(folder: Location, vocabulary: Vocabulary, parts: Mapping[str, Any
             return leaf("vectors", from_table(part), size=part.size, width=part.width)
         if isinstance(part, Matrix):
             names = part.blocks.map(lambda block: list(block.values)).collect()[0]
-            schema = ", ".join(["row int", "column int", *(f"{name} float" for name in names)])
+            schema = ", ".join(["row int", "column int", *(f"{name} {_TYPES.get(name, 'float')}" for name in names)])
             rows = to_frame(part.entries(), schema).withColumnRenamed(names[0], "value")
             return leaf("entries", rows, shape=part.shape, values=dict(zip(rows.columns[2:], names, strict=True)))
         if is_dataclass(part):
@@ -71,9 +72,11 @@ def save_parts(folder: Location, vocabulary: Vocabulary, parts: Mapping[str, Any
             writer = reduce(partial(DataFrame.unionByName, allowMissingColumns=True), tables).write
             # Factors never repeat, so the search for a dictionary would be in vain.
             writer.option("parquet.enable.dictionary#vector.list.element", False).parquet(str(folder / kind))
-    if vocabulary.groups is not None:
-        vocabulary.groups.write.parquet(str(folder / "groups"))
-    (folder / MANIFEST).write_text(json.dumps({"format": FORMAT_VERSION, "parts": tree}, indent=1))
+    for name, table in {"groups": vocabulary.groups, "catalogue": vocabulary.catalogue}.items():
+        if table is not None:
+            table.write.parquet(str(folder / name))
+    manifest = {"format": FORMAT_VERSION, "hashes_ids": vocabulary.hashes_ids, "parts": tree}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
 
 
 def load_parts(folder: SavedFolder, settings: PartitioningSettings) -> tuple[Vocabulary, dict[str, Any]]:
@@ -81,8 +84,11 @@ def load_parts(folder: SavedFolder, settings: PartitioningSettings) -> tuple[Voc
     entries = folder.read_table("entries" if folder.has("entries") else "vectors").count()
     partitioning = settings.partitioning(folder.spark, entries)
     users, items = (IdIndex.load(folder.read_table(name), partitioning) for name in ("users", "items"))
-    groups = kept_groups(folder.read_table("groups")) if folder.has("groups") else None
-    vocabulary, manifest = Vocabulary(partitioning, users, items, groups), folder.read_json(MANIFEST)
+    groups, catalogue = (
+        kept_copy(folder.read_table(name)) if folder.has(name) else None for name in ("groups", "catalogue")
+    )
+    manifest = folder.read_json(MANIFEST)
+    vocabulary = Vocabulary(partitioning, users, items, groups, catalogue, manifest.get("hashes_ids", False))
     tree = format_1.upgrade(folder, manifest["parts"], vocabulary) if manifest["format"] == 1 else manifest["parts"]
     tree = format_2.upgrade(tree) if manifest["format"] <= 2 else tree
 

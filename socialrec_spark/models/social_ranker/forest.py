@@ -1,6 +1,6 @@
 """`Forest`: LightGBM's LambdaRank trees, which correct the logit's scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,8 +64,11 @@ class Forest:
         return cls(
             [tree for forest in forests for tree in forest.features],
             [tree for forest in forests for tree in forest.thresholds],
-            [[leaf / len(forests) for leaf in tree] for forest in forests for tree in forest.leaves],
-        )
+            [tree for forest in forests for tree in forest.leaves],
+        ).scaled(1 / len(forests))
+
+    def scaled(self, factor: float) -> Forest:
+        return replace(self, leaves=[[leaf * factor for leaf in tree] for tree in self.leaves])
 
     def predict(self, table: np.ndarray) -> np.ndarray:
         return forest_sums(table, *self._arrays())

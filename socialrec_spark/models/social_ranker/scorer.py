@@ -6,20 +6,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from socialrec_spark.features.catalogue import NO_CATEGORY
 from socialrec_spark.kernels import choice
-from socialrec_spark.kernels.sparse import SparseRows, among_lowest, rank_in_row, row_indices, weighted_sums
+from socialrec_spark.kernels.sparse import (
+    SparseRows,
+    among_lowest,
+    indptr_of,
+    pair_keys,
+    rank_in_row,
+    row_indices,
+    weighted_sums,
+)
 from socialrec_spark.models.base.lists import CAUSES
 from socialrec_spark.models.persistence.serialiser import storable
 from socialrec_spark.models.social_ranker.forest import Forest
-from socialrec_spark.models.social_ranker.signals import CAUSE_OF, SIGNALS
+from socialrec_spark.models.social_ranker.signals import CAUSE_OF
 
 _SHORTLIST = 30  # candidates beyond a list's length that the trees may lift into it
 
 
 class Candidates(NamedTuple):
-    """User r has the rows indptr[r]:indptr[r + 1] of `signals`, which has a column for each of SIGNALS."""
+    """User r has the rows indptr[r]:indptr[r + 1] of `signals`, which has a column for each of `names`."""
 
     indptr: np.ndarray
+    names: tuple[str, ...]
     signals: np.ndarray
     ratings: np.ndarray  # how many each user has
     edges: np.ndarray
@@ -49,6 +59,18 @@ class Evidence(NamedTuple):
         return np.column_stack([self.logit(), self.counts, self.shares, self.values])
 
 
+class CategoryLimit(NamedTuple):
+    categories: np.ndarray  # of each candidate
+    most: int
+
+    def within(self, indptr: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Flags each user's best candidates in each category, and all that have none."""
+        keys = pair_keys(row_indices(indptr), self.categories)
+        order, flags = np.argsort(keys, kind="stable"), self.categories == NO_CATEGORY
+        flags[order] |= among_lowest(indptr_of(np.unique(keys, return_counts=True)[1]), -scores[order], self.most)
+        return flags
+
+
 class Best(NamedTuple):
     rows: np.ndarray  # among the candidates
     score: np.ndarray
@@ -69,7 +91,7 @@ class Scorer:
     checks_leader: bool = True  # formats 1 and 2 did not, and their answers must stay
 
     def evidence(self, found: Candidates) -> Evidence:
-        values = np.ascontiguousarray(found.signals[:, [SIGNALS.index(name) for name in self.signals]])
+        values = np.ascontiguousarray(found.signals[:, [found.names.index(name) for name in self.signals]])
         shares, gates = choice.shares(found.indptr, values), choice.gates(found.ratings, found.edges)
         parts = choice.contributions(found.indptr, values, shares, gates, np.array(self.weights))
         counts = np.column_stack([found.ratings, found.edges]).astype(np.float32)[row_indices(found.indptr)]
@@ -78,9 +100,11 @@ class Scorer:
     def score(self, evidence: Evidence) -> np.ndarray:
         return evidence.logit() + self._correction(evidence)
 
-    def best(self, found: Candidates, eligible: np.ndarray, top: int) -> Best:
+    def best(self, found: Candidates, eligible: np.ndarray, top: int, limit: CategoryLimit | None = None) -> Best:
         """Each user's `top` among their `eligible` candidates."""
         evidence = self.evidence(found)
+        if limit:
+            eligible = eligible & limit.within(found.indptr, np.where(eligible, evidence.logit(), -np.inf))
         short = shortlist(found.indptr, evidence, eligible, top)
         score = self.score(evidence.take(short.indices))
         rank = rank_in_row(short.indptr, -score)

@@ -9,11 +9,16 @@ from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.engine.solvers.factors import Factors
 from socialrec_spark.engine.solvers.top import best_first
+from socialrec_spark.errors import InputError
+from socialrec_spark.features.catalogue import NEEDS_CATEGORIES
+from socialrec_spark.features.timeline import timeline_of
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.settings import ModelSettings
-from socialrec_spark.models.social_ranker.scorer import Candidates
-from socialrec_spark.models.social_ranker.signals import SIGNALS, candidates, degrees, most_popular
+from socialrec_spark.models.social_ranker.candidates import candidates
+from socialrec_spark.models.social_ranker.people import degrees
+from socialrec_spark.models.social_ranker.popularity import most_popular, trending
+from socialrec_spark.models.social_ranker.scorer import Candidates, CategoryLimit
 from socialrec_spark.models.social_ranker.training import Ranker
 from socialrec_spark.progress import stage
 
@@ -25,18 +30,22 @@ def make_lists(
     training: TrainingSet, settings: ModelSettings, ranker: Ranker, rating_filter: Factors | None, audience: Audience
 ) -> Blocks[Columns]:
     """Stored entries with `rank`, `score`, the reasons, and `predicted_rating` if there is a `rating_filter`."""
-    scorer, top = ranker.scorer, settings.top
+    scorer, top, sources = ranker.scorer, settings.top, ranker.sources(training)
+    names, most = sources.signals, settings.maxPerCategory
+    if most and not sources.categories:
+        raise InputError(NEEDS_CATEGORIES)
 
     def cut(block: Block, ratings: np.ndarray, edges: np.ndarray, verdict: Mapping[str, np.ndarray] = {}) -> Columns:
         signals, liked = block["signals"], verdict.get("liked", np.ones(len(block.indices), bool))
-        known = block.entries() | {**verdict, "popularity": signals[:, SIGNALS.index("popularity")]}
+        known = block.entries() | {**verdict, "popularity": signals[:, names.index("popularity")]}
         del known["signals"]
         lists, step = [], max(1, _BATCH_CANDIDATES // max(1, block.counts.max(initial=0)))
         for first in range(0, len(block.ids) + 1, step):
             users, indptr = slice(first, first + step), block.indptr[first : first + step + 1]
             rows = slice(indptr[0], indptr[-1])
-            batch = Candidates(indptr - indptr[0], signals[rows], ratings[users], edges[users])
-            best = scorer.best(batch, liked[rows], top)
+            batch = Candidates(indptr - indptr[0], names, signals[rows], ratings[users], edges[users])
+            limit = CategoryLimit(block["category_number"][rows].astype(np.int32), most) if most else None
+            best = scorer.best(batch, liked[rows], top, limit)
             listed = {name: values[rows][best.rows] for name, values in known.items()}
             because_of = np.where(best.helped_by_items, listed["because_of"], UNKNOWN)
             lists.append(
@@ -46,19 +55,21 @@ def make_lists(
 
     with stage("Lists"):
         wanted, popularity = audience.flags(training), audience.popularity(training)
-        found = candidates(training, settings, (ranker.users, ranker.items), ranker.item_weights, wanted, popularity)
+        found = candidates(sources, settings, wanted, popularity)
         verdicts = [_judge(training, found, rating_filter, settings.minRating)] if rating_filter else []
         return found.blocks.map(cut, training.user_counts, degrees(training, settings), *verdicts).store()
 
 
-def popular_lists(training: TrainingSet, top: int, audience: Audience) -> Blocks[Columns]:
-    """The baseline: the most rated items that each user has not rated."""
-    found = most_popular(training, audience.flags(training), audience.popularity(training), top)
-    return (
-        found.blocks.map(lambda block: best_first(block, top))
-        .map(lambda own: own | {"popularity": own["score"]})
-        .store()
-    )
+def popular_lists(training: TrainingSet, top: int, audience: Audience, trend: str | None = None) -> Blocks[Columns]:
+    """The baselines: the most rated items that each user has not rated, or the highest by one of HALF_LIVES."""
+    counts, timeline = audience.popularity(training), timeline_of(training)
+    scores = trending(training, timeline, trend, counts) if trend and timeline else counts
+    found = most_popular(training, audience.flags(training), scores, top)
+
+    def listed(block: Block, ratings: np.ndarray) -> Columns:
+        return best_first(block.with_values(**block.values, popularity=ratings[block.indices, 0]), top)
+
+    return found.blocks.map(listed, counts.at(found)).store()
 
 
 def _judge(training: TrainingSet, found: Matrix, rating_filter: Factors, least: float | None) -> Blocks[Columns]:

@@ -10,31 +10,38 @@ from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.als import ImplicitAls
 from socialrec_spark.engine.solvers.stopping import run_for
 from socialrec_spark.engine.vector_table import Sides, VectorTable
+from socialrec_spark.features.catalogue import categories_of
 from socialrec_spark.features.neighbours.item_ridge import item_ridge
+from socialrec_spark.features.timeline import timeline_of
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.sparse import SparseRows, indptr_of, row_sums
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.settings import ModelSettings
 from socialrec_spark.models.persistence.serialiser import storable
+from socialrec_spark.models.social_ranker.candidates import Sources, candidates
 from socialrec_spark.models.social_ranker.learning import DEPTH, Examples, learn_scorer, untrained_scorer
+from socialrec_spark.models.social_ranker.people import degrees
 from socialrec_spark.models.social_ranker.scorer import Candidates, Scorer
-from socialrec_spark.models.social_ranker.signals import candidates, degrees
+from socialrec_spark.models.social_ranker.signals import signal_names
+from socialrec_spark.models.social_ranker.slices import Slice, learning_slices
 from socialrec_spark.progress import stage
 
-_HELD_SHARE = 0.12
-_HIDDEN_USERS, _MOST_HIDDEN = 0.1, 3_000  # whose ratings are all held out, to learn how to serve newcomers
 _MOST_LEARNERS = 12_000  # users whose candidates the driver learns from
 _LEAST_RATINGS = 500
 
 
 @storable("Ranker")
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ranker:
     users: VectorTable
     items: VectorTable
     item_weights: Matrix | None  # None in formats 1 and 2, where cosine similarities stand in
     scorer: Scorer
+
+    def sources(self, training: TrainingSet) -> Sources:
+        found = timeline_of(training), categories_of(training.vocabulary)
+        return Sources(training, (self.users, self.items), self.item_weights, *found)
 
 
 @memoised
@@ -56,17 +63,32 @@ def fold_into_ranker(ranker: Ranker, training: TrainingSet, settings: ModelSetti
 
 def fit_scorer(training: TrainingSet, settings: ModelSettings) -> Scorer:
     if training.count < _LEAST_RATINGS:
-        return untrained_scorer()
+        return untrained_scorer(_signals(training))
     with stage("List weights"):
         return learn_scorer(find_examples(training, settings), settings.seed)
 
 
 def find_examples(training: TrainingSet, settings: ModelSettings) -> Examples:
-    """Hold out a slice, fit the signals to the rest, and see which of their candidates are in the slice."""
-    seed, settings = settings.seed, settings.replace(top=DEPTH)
-    hidden = min(_HIDDEN_USERS, _MOST_HIDDEN / training.vocabulary.users.size)
-    validation = training.shared_slice(_HELD_SHARE, seed, hidden)
-    rest, held_out = validation.rest, validation.held_out
+    """Hold out slices, fit the signals to the rest of each, and see which of their candidates are in the slice."""
+    slices = learning_slices(training, settings.seed)
+    parts = [part for one in slices for part in _labelled_candidates(one, settings.replace(top=DEPTH))]
+    users, entries = (concatenate([*side]) for side in zip(*parts, strict=True))
+    # In the order of their cuts and ids, so that what is learnt does not depend on the blocks.
+    order = np.lexsort((users["id"], users["cut"]))
+    order = order[users["size"][order] > 0]
+    indptr, hits, signals = SparseRows(indptr_of(users["size"]), entries["hit"], entries["signals"]).take(order)
+    useful = Candidates(indptr, _signals(training), signals, users["ratings"][order], users["edges"][order])
+    cuts = tuple(one.cut for one in slices if one.cut is not None)
+    return Examples(useful, hits, users["held"][order], len(users["id"]), int(users["held"].sum()), cuts)
+
+
+def _signals(training: TrainingSet) -> tuple[str, ...]:
+    return signal_names(bool(timeline_of(training)), bool(categories_of(training.vocabulary)))
+
+
+def _labelled_candidates(one: Slice, settings: ModelSettings) -> list[tuple[Columns, Columns]]:
+    """For each block: its sampled users, and the candidates of those who have a hit."""
+    rest, held_out, cut = one.validation.rest, one.validation.held_out, one.cut or 0
 
     def labelled(
         block: Block, held: Block, sampled: np.ndarray, ratings: np.ndarray, edges: np.ndarray
@@ -75,21 +97,15 @@ def find_examples(training: TrainingSet, settings: ModelSettings) -> Examples:
         useful = row_sums(block.indptr, hits) > 0
         rows = block.expand_rows(useful)
         users = {"id": block.ids, "size": block.counts * useful, "held": held.counts}
-        users |= {"ratings": ratings, "edges": edges}
+        users |= {"ratings": ratings, "edges": edges, "cut": np.full(len(ratings), cut)}
         entries = {"signals": block["signals"][rows], "hit": hits[rows]}
         return {name: values[sampled] for name, values in users.items()}, entries
 
-    wanted = _learners(rest, held_out, seed, hidden)
+    wanted = _learners(rest, held_out, settings.seed, one.hidden_users)
     factors = _implicit_factors(rest, _solver(rest, settings), settings.listIter, None)
-    found = candidates(rest, settings, factors, item_ridge(rest, settings), wanted, Audience().popularity(rest))
-    parts = found.blocks.map(labelled, held_out.blocks, wanted, rest.user_counts, degrees(rest, settings)).collect()
-    users, entries = (concatenate([*side]) for side in zip(*parts, strict=True))
-    # In the order of their ids, so that what is learnt does not depend on the blocks.
-    order = np.argsort(users["id"])
-    order = order[users["size"][order] > 0]
-    indptr, hits, signals = SparseRows(indptr_of(users["size"]), entries["hit"], entries["signals"]).take(order)
-    useful = Candidates(indptr, signals, users["ratings"][order], users["edges"][order])
-    return Examples(useful, hits, users["held"][order], len(users["id"]), int(users["held"].sum()))
+    sources = Sources(rest, factors, item_ridge(rest, settings), one.timeline, categories_of(rest.vocabulary))
+    found = candidates(sources, settings, wanted, Audience().popularity(rest))
+    return found.blocks.map(labelled, held_out.blocks, wanted, rest.user_counts, degrees(rest, settings)).collect()
 
 
 def _solver(training: TrainingSet, settings: ModelSettings) -> ImplicitAls:
@@ -102,10 +118,12 @@ def _learners(training: TrainingSet, held_out: Matrix, seed: int, hidden: float)
     """A bounded sample of the users who have held-out ratings."""
     share = _MOST_LEARNERS / max(1, held_out.blocks.map(lambda block: np.count_nonzero(block.counts)).sum())
 
-    def sampled(block: Block, known: np.ndarray) -> np.ndarray:
-        return (block.counts > 0) & (uniform(seed + 1, block.ids) < np.where(known > 0, share, max(share, hidden * 5)))
+    def sampled(block: Block, known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+        return (block.counts > 0) & (
+            uniform(seed + 1, hashes[block.ids]) < np.where(known > 0, share, max(share, hidden * 5))
+        )
 
-    return held_out.blocks.map(sampled, training.user_counts).store()
+    return held_out.blocks.map(sampled, training.user_counts, training.ratings.hashes.users).store()
 
 
 @memoised

@@ -1,0 +1,83 @@
+"""What is popular, over all time and lately."""
+
+import numpy as np
+
+from socialrec_spark.engine.blocks import Blocks, Flags
+from socialrec_spark.engine.matrix import Block, Matrix
+from socialrec_spark.engine.memo import memoised
+from socialrec_spark.engine.solvers.top import heap_entries, top_k_scores
+from socialrec_spark.engine.vector_table import VectorTable, compute_table, table_of_rows
+from socialrec_spark.features.timeline import Timeline
+from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.kernels.similarity import row_means
+from socialrec_spark.kernels.sparse import row_indices, row_sums
+
+HALF_LIVES = {"trending_short": 1 / 8, "trending": 1 / 2, "trending_long": 2.0}
+"""For each signal of recent popularity, in periods of the timeline."""
+USUAL_TREND = "trending"
+TRENDS = *HALF_LIVES, "newness"
+
+
+def decayed(ages: np.ndarray, half_life: float) -> np.ndarray:
+    return np.exp2(-np.minimum(ages / half_life, 60))  # never 0, and never so small that arithmetic slows down
+
+
+@memoised
+def item_trends(training: TrainingSet, timeline: Timeline) -> VectorTable:
+    """A column for each of TRENDS."""
+
+    def trends(block: Block) -> np.ndarray:
+        ages, oldest = timeline.ages(block["time"]), np.zeros(len(block.ids), np.float32)
+        np.maximum.at(oldest, row_indices(block.indptr), ages)
+        counts = [row_sums(block.indptr, decayed(ages, half_life)) for half_life in HALF_LIVES.values()]
+        return np.column_stack([*counts, (block.counts > 0) / (1 + oldest)])
+
+    return table_of_rows(training.ratings.by_item(), len(TRENDS), trends)
+
+
+def present_popularity(training: TrainingSet, timeline: Timeline | None, popularity: VectorTable) -> VectorTable:
+    """With times, an item's share of the ratings, summed over all half-lives and all time. NaN stays NaN."""
+    if timeline is None:
+        return popularity
+    ages = timeline.ages(timeline.times)
+    worth = np.array([1 / decayed(ages, half_life).mean() for half_life in HALF_LIVES.values()], np.float32)
+    trends = item_trends(training, timeline).own
+    return popularity.map(lambda counts, recent: counts + recent[:, : len(worth)] @ worth[:, None], trends)
+
+
+def trending(training: TrainingSet, timeline: Timeline, signal: str, popularity: VectorTable) -> VectorTable:
+    """One of HALF_LIVES, or NaN where `popularity` is."""
+    column = [TRENDS.index(signal)]
+    rows = item_trends(training, timeline).own.map(
+        lambda trends, counts: trends[:, column] + 0 * counts, popularity.own
+    )
+    return compute_table(rows, popularity.size, 1)
+
+
+@memoised
+def rater_activity(training: TrainingSet) -> VectorTable:
+    """For each item, the geometric mean of its raters' numbers of ratings."""
+
+    def mean(block: Block, ratings: np.ndarray) -> np.ndarray:
+        return np.exp(row_means(block.indptr, np.log(ratings[block.indices, 0])))[:, None]
+
+    by_item = training.ratings.by_item()
+    return table_of_rows(by_item, 1, mean, training.user_count_table().at(by_item))
+
+
+def best_unrated(
+    training: TrainingSet, wanted: Flags, users: Blocks[np.ndarray], items: VectorTable, count: int
+) -> Matrix:
+    """The highest inner products as `score`, for the flagged users."""
+    rated = training.by_user.blocks.map(lambda block, flags: block.rows().take(np.flatnonzero(flags)), wanted)
+    heaps = top_k_scores(users.map(lambda rows, flags: rows[flags], wanted), items, rated, count)
+    entries = training.by_user.blocks.map(
+        lambda block, flags, best: heap_entries(block.ids[flags], best), wanted, heaps
+    )
+    return Matrix.pack(entries, training.by_user.shape)
+
+
+def most_popular(training: TrainingSet, wanted: Flags, popularity: VectorTable, count: int) -> Matrix:
+    return best_unrated(
+        training, wanted, wanted.map(lambda flags: np.ones((len(flags), 1), np.float32)), popularity, count
+    )
