@@ -13,7 +13,6 @@ from socialrec_spark import SocialRanker
 from socialrec_spark.features.preparing import prepare
 from socialrec_spark.models.base.columns import cleaned
 from socialrec_spark.models.social_ranker.learning import learn_scorer
-from socialrec_spark.models.social_ranker.signals import SIGNALS
 from socialrec_spark.models.social_ranker.training import find_examples
 
 # Each leaves out the signals whose names contain one of these.
@@ -47,5 +46,5 @@ def ablation(bench: Bench) -> None:
         examples = find_examples(prepare(inputs, ranker.settings), ranker.settings)
     print("All signals:", learn_scorer(examples, 0).validation)
     for title, parts in _ABLATIONS.items():
-        kept = tuple(name for name in SIGNALS if not any(part in name for part in parts))
+        kept = tuple(name for name in examples.candidates.names if not any(part in name for part in parts))
         print(f"Without {title}:", learn_scorer(examples, 0, kept).validation["ndcg"], flush=True)

@@ -11,6 +11,7 @@ from socialrec_spark.engine.matrix import Block
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.vocabulary import draws
 from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,15 @@ _SAMPLE_STREAM = 0x71AE
 _MOST_MISDATED = 0.05
 RECENT_SHARE = 0.05
 _LEAST_AFTER_CUT, _LEAST_BEFORE_CUT = 50, 0.4  # ratings, and a share of them
+
+
+class TimeSettings(Settings):
+    useTime: bool = True
+    """Where ratings have times, predict what comes after the latest. Turn it off to predict rows that were held out at
+    random, as a job does when `split` is set to `holdout` or `kfold`."""
+
+    def timeline(self, training: TrainingSet) -> Timeline | None:
+        return timeline_of(training) if self.useTime else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +76,10 @@ class Timeline:
     def until(self, moment: float) -> Timeline:
         """As it stood then, with the same period."""
         return replace(self, times=self.times[self.times <= moment], now=moment)
+
+
+def decayed(ages: np.ndarray, half_life: float) -> np.ndarray:
+    return np.exp2(-np.minimum(ages / half_life, 60))  # never 0, and never so small that arithmetic slows down
 
 
 def as_text(moment: float) -> str:

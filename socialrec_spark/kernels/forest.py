@@ -4,7 +4,7 @@ import numpy as np
 
 from socialrec_spark.kernels.jit import kernel
 
-_BATCH = 512  # rows whose features stay in cache from tree to tree
+_BATCH = 64  # rows whose features stay in cache from tree to tree
 
 
 def forest_sums(table: np.ndarray, features: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray) -> np.ndarray:
@@ -14,32 +14,32 @@ def forest_sums(table: np.ndarray, features: np.ndarray, thresholds: np.ndarray,
     """
     rounded = thresholds.astype(np.float32)
     rounded = np.where(rounded > thresholds, np.nextafter(rounded, np.float32(-np.inf)), rounded)
-    sums, nodes = np.zeros(len(table), np.float32), np.empty(_BATCH, np.int32)
-    _evaluate(np.ascontiguousarray(table.T, np.float32), features, rounded, leaves, nodes, sums)
+    sums, nodes = np.zeros(len(table), np.float32), np.empty(_BATCH, np.uint32)
+    depth = features.shape[1].bit_length()
+    _evaluate(np.ascontiguousarray(table, np.float32), features, rounded, leaves, depth, nodes, sums)
     return sums
 
 
 @kernel
 def _evaluate(
-    columns: np.ndarray,
+    table: np.ndarray,
     features: np.ndarray,
     thresholds: np.ndarray,
     leaves: np.ndarray,
+    depth: int,
     nodes: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Putting each node's question to many rows at once is vectorised, so it beats following each row's own path."""
-    splits = features.shape[1]
+    """Many rows go down a tree side by side, since one row's steps would each wait for the last."""
     for start in range(0, len(sums), _BATCH):
-        added = sums[start : start + _BATCH]
+        rows, added = table[start : start + _BATCH], sums[start : start + _BATCH]
         for tree in range(len(leaves)):
+            asked, limits = features[tree], thresholds[tree]
             for row in range(len(added)):
                 nodes[row] = 0
-            for node in range(splits):
-                values, threshold = columns[features[tree, node], start : start + _BATCH], thresholds[tree, node]
-                here, left = np.int32(node), np.int32(2 * node + 1)
+            for _ in range(depth):
                 for row in range(len(added)):
-                    at, child = nodes[row], np.int32(left + np.int32(values[row] > threshold))
-                    nodes[row] = child if at == here else at
+                    at = nodes[row]
+                    nodes[row] = np.uint32(2) * at + np.uint32(1) + np.uint32(rows[row, asked[at]] > limits[at])
             for row in range(len(added)):
-                added[row] += leaves[tree, np.uint32(nodes[row] - splits)]
+                added[row] += leaves[tree, np.uint32(nodes[row] - len(asked))]

@@ -13,6 +13,7 @@ from socialrec_spark.engine.solvers.factors import Factors, Ratings
 from socialrec_spark.engine.solvers.logistic import Descent, LogisticFactors, PaperLoss
 from socialrec_spark.engine.solvers.stopping import early_stopped, run_for
 from socialrec_spark.engine.vector_table import VectorTable
+from socialrec_spark.features.drift import DriftSettings, with_drift
 from socialrec_spark.features.factorisation import FactorSettings, best_value, fit_factors, fold_in, tune_factors
 from socialrec_spark.features.graph.pagerank import InfluenceSettings
 from socialrec_spark.features.neighbours.pearson import similarity_along
@@ -27,7 +28,7 @@ _SOCIAL_WEIGHTS = 0.5, 1.0  # never 0, or a user without ratings would get nothi
 _SHRINKAGE = 1.0  # in links of full similarity: a user with few links is pulled only part of the way
 
 
-class InfluenceMFSettings(FactorSettings, RatingSettings):
+class InfluenceMFSettings(FactorSettings, RatingSettings, DriftSettings):
     form: Literal["biased", "paper"] = "biased"
     """`biased` solves biases and factors by ALS, centred on a user's links. `paper` descends the paper's loss."""
     socialWeight: float | None = Field(None, ge=0)
@@ -64,7 +65,8 @@ class InfluenceMFModel(FactorModel[InfluenceMFSettings, Factors | LogisticFactor
         settings, factors = self.settings, self.parameters_in(training)
         if isinstance(factors, LogisticFactors):
             return super()._refit_users(training, changed)
-        return fold_in(settings.als(training), training.ratings, factors, changed, _prior(training, settings))
+        factors = fold_in(settings.als(training), training.ratings, factors, changed, _prior(training, settings))
+        return with_drift(factors, training, settings, changed)
 
 
 class InfluenceMF(RatingRecommender[InfluenceMFSettings, InfluenceMFModel]):
@@ -113,7 +115,7 @@ class InfluenceMF(RatingRecommender[InfluenceMFSettings, InfluenceMFModel]):
             if settings.form == "paper":
                 factors = run_for(settings.maxIter, *_descent(training, settings), factors)
             else:
-                factors = _with_social_prior(training, settings, factors)
+                factors = with_drift(_with_social_prior(training, settings, factors), training, settings)
         return InfluenceMFModel.create(training, settings, factors, start)
 
     @classmethod

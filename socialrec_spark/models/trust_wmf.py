@@ -13,6 +13,7 @@ from socialrec_spark.engine.solvers.als import Als
 from socialrec_spark.engine.solvers.factors import Factors, Penalties, Ratings
 from socialrec_spark.engine.solvers.sgd import Sgd
 from socialrec_spark.engine.solvers.stopping import early_stopped, run_for
+from socialrec_spark.features.drift import DriftSettings, with_drift
 from socialrec_spark.features.factorisation import (
     FactorSettings,
     best_value,
@@ -33,7 +34,7 @@ _STRENGTHS = 0.0, 0.5, 1.0, 2.0
 _MOST_JUDGES = 500_000  # users on whom the strengths are tried
 
 
-class TrustWMFSettings(PseudoSettings, FactorSettings, RatingSettings):
+class TrustWMFSettings(PseudoSettings, FactorSettings, RatingSettings, DriftSettings):
     solver: Literal["als", "sgd"] = "als"
     """Alternating least squares, or block-stratified stochastic gradient descent."""
     pseudoStrength: float | None = Field(None, ge=0)
@@ -83,7 +84,8 @@ class TrustWMFModel(FactorModel[TrustWMFSettings, Factors]):
 
     def _refit_users(self, training: TrainingSet, changed: Flags) -> Factors:
         ratings = _all_ratings(training, self.settings, only=changed)
-        return fold_in(self.settings.pseudo_als(training), ratings, self.parameters_in(training), changed)
+        factors = fold_in(self.settings.pseudo_als(training), ratings, self.parameters_in(training), changed)
+        return with_drift(factors, training, self.settings, changed)
 
 
 class TrustWMF(RatingRecommender[TrustWMFSettings, TrustWMFModel]):
@@ -135,7 +137,7 @@ class TrustWMF(RatingRecommender[TrustWMFSettings, TrustWMFModel]):
                 factors = run_for(settings.pseudoIter, settings.pseudo_als(training), ratings, first)
             else:
                 factors = run_for(settings.maxIter, settings.sgd(training), ratings, first)
-        return TrustWMFModel.create(training, settings, factors, start)
+        return TrustWMFModel.create(training, settings, with_drift(factors, training, settings), start)
 
     @classmethod
     def without_trust(cls, settings: TrustWMFSettings) -> TrustWMFSettings:

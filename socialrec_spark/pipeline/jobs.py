@@ -66,4 +66,6 @@ JOBS = {
 
 
 def request_for(job: str, sources: Sources, values: dict[str, Any], output: str, **flags: Any) -> Request:
+    if values.get("split") in ("holdout", "kfold") and not JOBS[job].needs_model:
+        values = {"useTime": False} | values  # a model of the future is not what a random split scores
     return Request(job, sources, JOBS[job].groups, values, output, model_groups=JOBS[job].model_groups, **flags)

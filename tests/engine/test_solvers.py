@@ -18,6 +18,7 @@ from socialrec_spark.engine.solvers.logistic import PaperLoss
 from socialrec_spark.engine.solvers.sgd import Sgd
 from socialrec_spark.engine.solvers.stopping import best_of, early_stopped, run_for
 from socialrec_spark.engine.vector_table import compute_table
+from socialrec_spark.engine.vocabulary import IdHashes
 from socialrec_spark.pipeline.request import read_config
 from socialrec_spark.spark.session import checkpoints_in
 
@@ -52,7 +53,8 @@ def whole(blocks):
 
 def problem(spark, broadcast_bytes):
     partitioning = Partitioning(spark, 3, broadcast_bytes)
-    ratings = Ratings(matrix(partitioning, MASK, rating=DENSE, weight=WEIGHT, pseudo=PSEUDO), MASK.sum())
+    by_user = matrix(partitioning, MASK, rating=DENSE, weight=WEIGHT, pseudo=PSEUDO)
+    ratings = Ratings(by_user, MASK.sum(), IdHashes.by_position(partitioning, MASK.shape))
     return ratings, Factors(SCALE, table(partitioning, P), table(partitioning, Q))
 
 
@@ -135,7 +137,7 @@ def test_influence_gradient_matches_finite_differences(spark):
         return np.reshape([(function(at + nudge) - function(at - nudge)) / 2e-6 for nudge in nudges], at.shape)
 
     ratings, links = (
-        Ratings(matrix(partitioning, MASK, rating=DENSE), MASK.sum()),
+        Ratings(matrix(partitioning, MASK, rating=DENSE), MASK.sum(), IdHashes.by_position(partitioning, MASK.shape)),
         matrix(partitioning, trusts, similarity=similarity, share=share),
     )
     paper, users, items = PaperLoss(SCALE, 0.02, 0.03, 0.4), table(partitioning, P), table(partitioning, Q)

@@ -6,9 +6,9 @@ import pytest
 from socialrec_spark.models.base.lists import CAUSES
 from socialrec_spark.models.social_ranker.learning import Examples, learn_scorer
 from socialrec_spark.models.social_ranker.scorer import Candidates
-from socialrec_spark.models.social_ranker.signals import CAUSE_OF, SIGNALS
+from socialrec_spark.models.social_ranker.signals import CAUSE_OF, signal_names
 
-EACH = 12
+EACH, SIGNALS = 12, signal_names()
 TASTE, TRUSTEES = SIGNALS.index("taste"), SIGNALS.index("trustees")
 
 
@@ -24,7 +24,7 @@ def by_agreement(signals):
 def examples(rule, users, seed=0):
     signals = np.random.default_rng(seed).random((users * EACH, len(SIGNALS)), np.float32)
     appeal = rule(signals).reshape(users, EACH)
-    found = Candidates(np.arange(users + 1) * EACH, signals, np.full(users, 10), np.zeros(users))
+    found = Candidates(np.arange(users + 1) * EACH, SIGNALS, signals, np.full(users, 10), np.zeros(users))
     return Examples(found, (appeal == appeal.max(axis=1, keepdims=True)).ravel(), np.full(users, 2), users, 2 * users)
 
 
@@ -34,7 +34,7 @@ def best(scorer, found, top):
 
 @pytest.fixture(scope="module")
 def scorers():
-    return {rule: learn_scorer(examples(rule, 2_000), 0) for rule in (by_one_signal, by_agreement)}
+    return {rule: learn_scorer(examples(rule, 4_000), 0) for rule in (by_one_signal, by_agreement)}
 
 
 def test_the_signal_that_decides_is_learnt_and_named(scorers):
@@ -46,15 +46,15 @@ def test_the_signal_that_decides_is_learnt_and_named(scorers):
 
 def test_trees_are_chosen_where_they_do_better_on_other_users(scorers):
     with_trees, fresh = scorers[by_agreement], examples(by_agreement, 1_000, seed=1)
-    without = learn_scorer(examples(by_agreement, 999), 0)
+    without = learn_scorer(examples(by_agreement, 3_999), 0)
     assert (with_trees.validation["scorer"], without.validation["scorer"]) == ("trees", "logit")
     hits = [fresh.hits[best(scorer, fresh.candidates, 1).rows].mean() for scorer in (with_trees, without)]
     assert hits[0] > 1.3 * hits[1]
 
 
 def test_trees_that_do_worse_on_other_users_are_dropped():
-    noise = np.random.default_rng(5).gumbel(size=2_000 * EACH)
-    scorer = learn_scorer(examples(lambda signals: 3 * by_one_signal(signals) + noise, 2_000), 0)
+    noise = np.random.default_rng(5).gumbel(size=4_000 * EACH)
+    scorer = learn_scorer(examples(lambda signals: 3 * by_one_signal(signals) + noise, 4_000), 0)
     assert scorer.forest is None and set(scorer.validation["ndcg"]) == {"logit", "trees"}
 
 

@@ -99,6 +99,7 @@ class ImplicitAls:
     mean_count: float | None  # None where the values are ratings, of which only the presence counts
     seed: int = 0
     steps: int = 3
+    least_move: float = 0  # a vector stays as it is unless it would move by this share of its length
 
     def iterate(self, ratings: Ratings, start: Sides | None = None) -> Iterator[Sides]:
         """User and item vectors after each iteration, without end."""
@@ -124,7 +125,11 @@ class ImplicitAls:
             if self.mean_count:
                 strength = (1 + np.log1p(block["rating"]) / np.log1p(self.mean_count)) / 2
             confidence = (1 + self.confidence * strength).astype(np.float32)
-            return solve_implicit(block.indptr, block.indices, confidence, fixed, start, gram, self.penalty, self.steps)
+            best = solve_implicit(block.indptr, block.indices, confidence, fixed, start, gram, self.penalty, self.steps)
+            if self.least_move:
+                stays = np.linalg.norm(best - start, axis=1) < self.least_move * np.linalg.norm(best, axis=1)
+                best[stays] = start[stays]
+            return best
 
         return VectorTable(
             matrix.partitioning, matrix.shape[0], self.rank, matrix.blocks.map(solve, own, other.at(matrix))

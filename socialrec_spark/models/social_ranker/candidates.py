@@ -11,7 +11,7 @@ from socialrec_spark.engine.vector_table import Sides, VectorTable
 from socialrec_spark.features.catalogue import Categories
 from socialrec_spark.features.neighbours.cosine import similar_items
 from socialrec_spark.features.neighbours.rows import NeighbourRows, fetch_neighbour_rows
-from socialrec_spark.features.timeline import Timeline
+from socialrec_spark.features.timeline import Timeline, decayed
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.pooling import top_items
 from socialrec_spark.kernels.scoring import dots
@@ -23,7 +23,6 @@ from socialrec_spark.models.social_ranker.people import friends_taste, links_to_
 from socialrec_spark.models.social_ranker.popularity import (
     TRENDS,
     best_unrated,
-    decayed,
     item_trends,
     most_popular,
     present_popularity,
@@ -38,7 +37,7 @@ from socialrec_spark.models.social_ranker.signals import (
 )
 
 _CANDIDATE_WEIGHTS = np.array([2.0, 1.0, 1.0, 1.0])  # of PEOPLE
-_PEOPLES_HALF_LIFE = 2.0
+_PEOPLES_HALF_LIFE = 2.0  # periods
 _SPARE_LEADERS = 4  # of a category, for those that the user has rated or would dislike
 
 

@@ -9,15 +9,15 @@ from socialrec_spark.engine.memo import memoised
 from socialrec_spark.kernels.forest import forest_sums
 from socialrec_spark.models.persistence.serialiser import storable
 
-_TREES, _DEPTH = 40, 4
+_TREES, _DEPTH = 50, 5
 _BOOSTING = {
     "objective": "lambdarank",
-    "learning_rate": 0.07,
+    "learning_rate": 0.15,
+    "extra_trees": True,  # random thresholds, which overfit less
     "max_depth": _DEPTH,
     "num_leaves": 2**_DEPTH,
     "min_data_in_leaf": 200,
     "lambda_l2": 20,
-    "feature_fraction": 0.5,
     "max_bin": 63,
     "use_missing": False,
     "deterministic": True,

@@ -13,8 +13,8 @@ from socialrec_spark.models.social_ranker.popularity import HALF_LIVES, USUAL_TR
 from socialrec_spark.models.social_ranker.scorer import Candidates, Scorer, shortlist
 
 DEPTH = 10  # of the lists that a scorer is learnt for
-_DOUBTFUL_GAIN, _CLEAR_GAIN = 1.5, 3.0  # of trees over the logit, in standard errors
-_LEAST_FOR_TREES = 1_000  # users with a hit; on fewer, the choice between the scorers would be chance
+_DOUBTFUL_GAIN, _CLEAR_GAIN = 1.0, 2.5  # of trees over the logit, in standard errors
+_LEAST_FOR_TREES = 4_000  # users with a hit; on fewer, the choice between the scorers would be chance
 _LEAST_TREND_GAIN, _HALF_BELIEVED_HITS = 1.1, 400
 _PERSONAL = "recent_items", "recent_trustees", "category"
 
@@ -82,7 +82,7 @@ def learn_scorer(examples: Examples, seed: int, signals: tuple[str, ...] = ()) -
 
 def _say_of_trees(gains: np.ndarray) -> float:
     """From 0 to 1. It rises with the evidence, since a switch would reshuffle the lists whenever chance tipped it."""
-    errors = gains.sum() / max(gains.std() * np.sqrt(len(gains)), 1e-12); print("z",errors)
+    errors = gains.sum() / max(gains.std() * np.sqrt(len(gains)), 1e-12)
     return float(np.interp(errors, (_DOUBTFUL_GAIN, _CLEAR_GAIN), (0, 1)))
 
 

@@ -7,7 +7,7 @@ from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.top import heap_entries, top_k_scores
 from socialrec_spark.engine.vector_table import VectorTable, compute_table, table_of_rows
-from socialrec_spark.features.timeline import Timeline
+from socialrec_spark.features.timeline import Timeline, decayed
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.similarity import row_means
 from socialrec_spark.kernels.sparse import row_indices, row_sums
@@ -16,10 +16,6 @@ HALF_LIVES = {"trending_short": 1 / 8, "trending": 1 / 2, "trending_long": 2.0}
 """For each signal of recent popularity, in periods of the timeline."""
 USUAL_TREND = "trending"
 TRENDS = *HALF_LIVES, "newness"
-
-
-def decayed(ages: np.ndarray, half_life: float) -> np.ndarray:
-    return np.exp2(-np.minimum(ages / half_life, 60))  # never 0, and never so small that arithmetic slows down
 
 
 @memoised

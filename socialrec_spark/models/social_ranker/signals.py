@@ -6,14 +6,14 @@ from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Columns, FetchedRows
 from socialrec_spark.engine.solvers.logistic import logistic
 from socialrec_spark.features.neighbours.rows import NeighbourRows
-from socialrec_spark.features.timeline import Timeline
+from socialrec_spark.features.timeline import Timeline, decayed
 from socialrec_spark.kernels.choice import shares
 from socialrec_spark.kernels.neighbour_ridge import link_weights
 from socialrec_spark.kernels.products import products_at
 from socialrec_spark.kernels.similarity import deviations, row_means
 from socialrec_spark.kernels.sparse import SparseRows, row_indices
 from socialrec_spark.models.base.lists import PEOPLE
-from socialrec_spark.models.social_ranker.popularity import TRENDS, decayed
+from socialrec_spark.models.social_ranker.popularity import TRENDS
 
 _PROPAGATED = "taste", "similar_items", "similar_users", "trustees", "two_hop_trust"
 _FITTED = PEOPLE[:2]

@@ -9,7 +9,7 @@ from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.matrix import Block
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.features.catalogue import categories_of
-from socialrec_spark.features.timeline import RECENT_SHARE, Timeline, timeline_of
+from socialrec_spark.features.timeline import RECENT_SHARE, Timeline
 from socialrec_spark.features.training_set import TrainingSet, Validation
 from socialrec_spark.kernels.hashing import uniform
 
@@ -28,9 +28,8 @@ class Slice:
 
 
 @memoised
-def learning_slices(training: TrainingSet, seed: int) -> list[Slice]:
+def learning_slices(training: TrainingSet, timeline: Timeline | None, seed: int) -> list[Slice]:
     """Memoised, so that a model and its twin share what is derived from them."""
-    timeline = timeline_of(training)
     if timeline and (cuts := _cuts(training, timeline, seed)):
         return cuts
     hidden = min(_HIDDEN_USERS, _MOST_HIDDEN_USERS / training.vocabulary.users.size)

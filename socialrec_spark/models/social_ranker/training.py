@@ -22,6 +22,7 @@ from socialrec_spark.models.persistence.serialiser import storable
 from socialrec_spark.models.social_ranker.candidates import Sources, candidates
 from socialrec_spark.models.social_ranker.learning import DEPTH, Examples, learn_scorer, untrained_scorer
 from socialrec_spark.models.social_ranker.people import degrees
+from socialrec_spark.models.social_ranker.popularity import USUAL_TREND
 from socialrec_spark.models.social_ranker.scorer import Candidates, Scorer
 from socialrec_spark.models.social_ranker.signals import signal_names
 from socialrec_spark.models.social_ranker.slices import Slice, learning_slices
@@ -29,6 +30,7 @@ from socialrec_spark.progress import stage
 
 _MOST_LEARNERS = 12_000  # users whose candidates the driver learns from
 _LEAST_RATINGS = 500
+_LEAST_WARM_MOVE = 0.1  # or going on would move every vector a little, and with them the lists of idle users
 
 
 @storable("Ranker")
@@ -40,8 +42,10 @@ class Ranker:
     scorer: Scorer
 
     def sources(self, training: TrainingSet) -> Sources:
-        found = timeline_of(training), categories_of(training.vocabulary)
-        return Sources(training, (self.users, self.items), self.item_weights, *found)
+        timeline = timeline_of(training) if USUAL_TREND in self.scorer.signals else None
+        return Sources(
+            training, (self.users, self.items), self.item_weights, timeline, categories_of(training.vocabulary)
+        )
 
 
 @memoised
@@ -49,7 +53,8 @@ def fit_ranker(training: TrainingSet, settings: ModelSettings, start: Ranker | N
     """Only the factors go on from `start`, which may have seen the rows that the scorer is learnt on."""
     vectors = (start.users, start.items) if start and start.users.width == settings.listRank else None
     iterations = min(settings.listIter, settings.warmIter) if vectors else settings.listIter
-    factors = _implicit_factors(training, _solver(training, settings), iterations, vectors)
+    solver = replace(_solver(training, settings), least_move=_LEAST_WARM_MOVE if vectors else 0)
+    factors = _implicit_factors(training, solver, iterations, vectors)
     return Ranker(*factors, item_ridge(training, settings), fit_scorer(training, settings))
 
 
@@ -63,27 +68,27 @@ def fold_into_ranker(ranker: Ranker, training: TrainingSet, settings: ModelSetti
 
 def fit_scorer(training: TrainingSet, settings: ModelSettings) -> Scorer:
     if training.count < _LEAST_RATINGS:
-        return untrained_scorer(_signals(training))
+        return untrained_scorer(_signals(training, settings))
     with stage("List weights"):
         return learn_scorer(find_examples(training, settings), settings.seed)
 
 
 def find_examples(training: TrainingSet, settings: ModelSettings) -> Examples:
     """Hold out slices, fit the signals to the rest of each, and see which of their candidates are in the slice."""
-    slices = learning_slices(training, settings.seed)
+    slices = learning_slices(training, settings.timeline(training), settings.seed)
     parts = [part for one in slices for part in _labelled_candidates(one, settings.replace(top=DEPTH))]
     users, entries = (concatenate([*side]) for side in zip(*parts, strict=True))
     # In the order of their cuts and ids, so that what is learnt does not depend on the blocks.
     order = np.lexsort((users["id"], users["cut"]))
     order = order[users["size"][order] > 0]
     indptr, hits, signals = SparseRows(indptr_of(users["size"]), entries["hit"], entries["signals"]).take(order)
-    useful = Candidates(indptr, _signals(training), signals, users["ratings"][order], users["edges"][order])
+    useful = Candidates(indptr, _signals(training, settings), signals, users["ratings"][order], users["edges"][order])
     cuts = tuple(one.cut for one in slices if one.cut is not None)
     return Examples(useful, hits, users["held"][order], len(users["id"]), int(users["held"].sum()), cuts)
 
 
-def _signals(training: TrainingSet) -> tuple[str, ...]:
-    return signal_names(bool(timeline_of(training)), bool(categories_of(training.vocabulary)))
+def _signals(training: TrainingSet, settings: ModelSettings) -> tuple[str, ...]:
+    return signal_names(bool(settings.timeline(training)), bool(categories_of(training.vocabulary)))
 
 
 def _labelled_candidates(one: Slice, settings: ModelSettings) -> list[tuple[Columns, Columns]]:
