@@ -26,6 +26,8 @@ BENCHMARKS = {
     "calls": "everyday",
     "published": "lists",
     "ablation": "lists",
+    "dates": "tomorrow",
+    "churn": "tomorrow",
     "job": "jobs",
     "layouts": "jobs",
     "every_job": "jobs",
@@ -48,6 +50,7 @@ if __name__ == "__main__":
     parser.add_argument("--ranks", type=int, nargs="+", default=[10, 64])
     parser.add_argument("--peer-blocks", type=int, nargs="+", default=[2, 4, 10], help="block counts for MLlib to try")
     parser.add_argument("--jobs", nargs="+", default=[], help="for every_job, only these files of jobs/")
+    parser.add_argument("--dates", nargs="+", default=[], help="for dates, the days on which to cut")
     parser.add_argument("--native-blas", action="store_true", help="let MLlib use the system's BLAS")
     parser.add_argument("--keep", type=Path, help="keep generated data in this folder, for the next run")
     options = parser.parse_args()
@@ -65,6 +68,7 @@ if __name__ == "__main__":
             options.peer_blocks,
             options.native_blas,
             options.jobs,
+            options.dates,
         )
         try:
             for name in options.names:

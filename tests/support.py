@@ -30,6 +30,24 @@ class Data:
         return {"ratings": folder / "train.parquet", "trust": folder / "trust.parquet", "test": folder / "test.parquet"}
 
 
+def fashions(users=500, items=300, picks=14_000, seed=0):
+    """Ratings over 1,000 days, and the catalogue. Interest in an item fades within weeks of its release, and users
+    prefer one of five categories."""
+    random = np.random.default_rng(seed)
+    user, day = random.integers(0, users, picks), random.uniform(0, 1_000, picks)
+    age = day[:, None] - np.linspace(-100, 1_000, items)
+    appeal = np.where(age > 0, -age / 40, -np.inf) + 2.0 * (np.arange(items) % 5 == user[:, None] % 5)
+    item = (appeal + random.normal(0, 0.7, items) + random.gumbel(size=age.shape)).argmax(axis=1)
+    rating = np.clip(np.rint(random.normal(3.5, 1, picks)), 1, 5)
+    ratings = pd.DataFrame({"user": user, "item": item, "rating": rating, "time": (1.6e9 + day * 86_400).astype(int)})
+    catalogue = pd.DataFrame({"item": range(items)})
+    catalogue["category"], catalogue["title"] = (
+        [f"c{k % 5}" for k in range(items)],
+        [f"<b>No. {k}" for k in range(items)],
+    )
+    return ratings.sort_values("time").drop_duplicates(["user", "item"]), catalogue
+
+
 def frame(spark, table):
     made = spark.createDataFrame(table).coalesce(2).cache()
     made.count()

@@ -60,6 +60,10 @@ class Inputs:
         """The rows of the named inputs together."""
         return sum(self.summary[name]["rows"] for name in names if name in self.summary)
 
+    def has(self, name: str, role: str) -> bool:
+        """Whether that input was given, with a column in that role."""
+        return name in self.summary and role in self.summary[name]["columns"]
+
     def distinct(self, space: str, *names: str) -> DataFrame:
         """`id`: the users or items of the named inputs."""
         table = self.ids[space]

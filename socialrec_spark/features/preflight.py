@@ -31,7 +31,7 @@ class PreparationSettings(NeighbourRowSettings, InfluenceSettings, PartitioningS
         """How many ratings the method adds for each user, or None if it keeps all that their links offer."""
         return 0
 
-    def list_entries_per_user(self) -> int:
+    def list_entries_per_user(self, has_times: bool, has_categories: bool) -> int:
         """The memory that each user's list takes to make, in entries of a matrix."""
         return 0
 
@@ -54,8 +54,9 @@ def preflight(inputs: Inputs, vocabulary: Vocabulary, settings: PreparationSetti
             f"Up to {added:,} added ratings are too many for {cores} cores. "
             "Set maxPseudoRatings (for KGR, maxGroupSize) to a small number such as 20."
         )
+    listed = settings.list_entries_per_user(inputs.has("ratings", "time"), inputs.has("items", "category"))
     entries, width = (
-        ratings + max(added, edges, users * min(2 * items, settings.list_entries_per_user())),
+        ratings + max(added, edges, users * min(2 * items, listed)),
         getattr(settings, "rank", 0) + 1,
     )
 

@@ -30,9 +30,7 @@ _FAULTS = (
 
 def index(inputs: Inputs, settings: PreparationSettings) -> Vocabulary:
     """Number the ids, and size the blocks from an estimate of the work."""
-    if getattr(settings, "maxPerCategory", None) and "category" not in inputs.summary.get("items", {}).get(
-        "columns", ()
-    ):
+    if getattr(settings, "maxPerCategory", None) and not inputs.has("items", "category"):
         raise InputError(NEEDS_CATEGORIES)
     ids = inputs.distinct("user", "ratings", "trust", "groups"), inputs.distinct("item", "ratings", "items")
     with stage("Indexing"):

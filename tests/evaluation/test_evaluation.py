@@ -9,6 +9,7 @@ from socialrec_spark.evaluation.ratings import paired_differences
 from socialrec_spark.evaluation.splits import SplitSettings, split
 from socialrec_spark.features.preparing import prepare
 from socialrec_spark.models.base.settings import ModelSettings
+from socialrec_spark.progress import journal
 
 
 def folds(ratings, trust, **settings):
@@ -41,6 +42,26 @@ def test_a_split_by_time_hides_later_ratings_and_edges(spark):
     whole = prepare(inputs, settings)
     training = fold.training_set(whole.vocabulary, whole.graph, settings)
     assert training.count == 80 and [tuple(row) for row in training.trust.frame().collect()] == [(0, 1, 1.0)]
+
+
+@pytest.mark.parametrize(
+    ("time", "expected"),
+    [
+        ("1700000000 + id", set(range(800, 1_000))),
+        ("if(id < 5, 4e9, 1700000000 + id)", set(range(801, 1_000))),  # the misdated stay in training
+        ("1 + id div 84", set(range(756, 1_000))),  # a dozen periods
+        ("1700000000 + 86400 * (id div 990)", None),
+    ],
+)
+def test_by_default_the_latest_ratings_are_held_out_if_times_can_be_cut(spark, time, expected):
+    ratings = spark.range(1_000).selectExpr("id % 5 AS user", "id AS item", "1 + id % 4 AS rating", f"{time} AS time")
+    with journal() as kept:
+        (fold,) = folds(ratings, None)
+    held = {item for _, item in pairs(fold.held_out)}
+    if expected:
+        assert held == expected and kept.notes["split"]["kind"] == "time"
+    else:
+        assert 150 < len(held) < 250 and min(held) < 50 and "too coarse" in kept.notes["split"]["reason"]
 
 
 def test_list_metrics_worked_by_hand(spark):

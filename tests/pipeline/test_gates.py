@@ -9,6 +9,8 @@ def record(ratings=100, trust=50, users=20, **headline):
 
 
 BEFORE = record(rmse=1.0, ndcg=0.3)
+BY_TIME = {"split": {"kind": "time"}}
+AT_RANDOM = {"settings": {"split": "holdout"}}  # as formats 1 to 3 record it
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,9 @@ BEFORE = record(rmse=1.0, ndcg=0.3)
         ({"maxRmseRise": 0, "maxInputShrink": 0}, BEFORE, None, []),
         ({"maxRmse": 2, "maxNdcgDrop": 0.1}, record(rmse=float("nan")), None, ["no RMSE", "no NDCG"]),
         ({"maxRmseRise": 0.1}, BEFORE, record(), ["latest good run measured no RMSE"]),
+        ({"maxNdcgDrop": 0, "maxRmse": 1}, record(rmse=2.0, ndcg=0.1) | BY_TIME, BEFORE | AT_RANDOM, ["RMSE 2 is"]),
+        ({"maxNdcgDrop": 0}, record(ndcg=0.1) | BY_TIME, BEFORE | {"settings": {"split": "time"}}, ["0.3 to 0.1"]),
+        ({"maxNdcgDrop": 0}, record(ndcg=0.1) | {"split": {"kind": "holdout"}}, BEFORE | AT_RANDOM, ["0.3 to 0.1"]),
     ],
 )
 def test_gates(settings, now, previous, failures):

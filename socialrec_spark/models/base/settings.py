@@ -55,6 +55,7 @@ class ModelSettings(ServingSettings, TimeSettings, SimilarUserSettings, Preparat
         top = self.top
         return Quotas(40 + top, 10 + 2 * top, 10 + top, 30 + top, category=10 + top, unrated=(top + 1) // 2)
 
-    def list_entries_per_user(self) -> int:
-        """A candidate's signals take twice the room of a rating."""
-        return 2 * sum(self.quotas()) if self.top else 0
+    def list_entries_per_user(self, has_times: bool, has_categories: bool) -> int:
+        """A candidate's signals take twice the room of a rating, or more where there are more of them."""
+        quotas = self.quotas() if has_categories else self.quotas()._replace(category=0, unrated=0)
+        return (4 if has_times and self.useTime else 2) * sum(quotas) if self.top else 0

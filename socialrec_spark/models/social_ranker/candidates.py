@@ -38,6 +38,7 @@ from socialrec_spark.models.social_ranker.signals import (
 
 _CANDIDATE_WEIGHTS = np.array([2.0, 1.0, 1.0, 1.0])  # of PEOPLE
 _PEOPLES_HALF_LIFE = 2.0  # periods
+_LASTING_INTEREST = 0.2  # what a rating counts towards its category however old it is; a new one counts 1 more
 _SPARE_LEADERS = 4  # of a category, for those that the user has rated or would dislike
 
 
@@ -79,7 +80,9 @@ def candidates(sources: Sources, settings: ModelSettings, wanted: Flags, popular
     interests, shares = [], []
     if categories:
         offered = by_category.items_by_category(categories, present, hashes, settings.seed)
-        weights = own.blocks.map(lambda block: block.values.get("recent_items", block["similar_items"]))
+        weights = own.blocks.map(
+            lambda block: block["similar_items"] * _LASTING_INTEREST + block.values.get("recent_items", 0)
+        )
         by_user = by_category.category_shares(rated, weights, categories).store(now=False)
         interests, shares = [by_category.interests(by_user, offered, hashes, settings.seed)], [by_user.blocks]
         if most := settings.maxPerCategory:  # so that lists still fill up
@@ -141,7 +144,7 @@ def candidates(sources: Sources, settings: ModelSettings, wanted: Flags, popular
         known["rater_activity"] = known["rater_activity"] * block.expand_rows(ratings > 0)
         if liked:
             known["category"] = by_category.shares_at(liked, block.row_ids, block["category_number"].astype(np.int32))
-            known["unrated_in_category"] = known["category"] * (block["popularity"] == 0)
+            known["unrated"] = (block["popularity"] == 0).astype(np.float32)
         absent = np.zeros(len(block.indices), np.float32)
         signals = np.stack([known.get(name, absent) for name in names]).T  # several times as fast as by columns
         shown = {name: block[name] for name in ("trusted_raters", "because_of", "category_number") if name in known}

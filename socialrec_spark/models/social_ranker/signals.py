@@ -23,7 +23,7 @@ _OF_TIMES = {
     "recent_items": "similar_items",
     **{f"recent_{cause}": cause for cause in PEOPLE},
 }
-_OF_CATEGORIES = dict.fromkeys(("category", "popular_in_category", "unrated_in_category"), "category")
+_OF_CATEGORIES = dict.fromkeys(("category", "popular_in_category", "unrated"), "category")
 _OF_RATINGS = {
     "liked_items": "similar_items",
     "rare_items": "similar_items",
