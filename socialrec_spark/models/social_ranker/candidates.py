@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from socialrec_spark.kernels.pooling import top_items
 from socialrec_spark.kernels.scoring import dots
 from socialrec_spark.kernels.sparse import row_indices
 from socialrec_spark.models.base.lists import PEOPLE
-from socialrec_spark.models.base.settings import ModelSettings
+from socialrec_spark.models.base.settings import ModelSettings, Quotas
 from socialrec_spark.models.social_ranker import categories as by_category
 from socialrec_spark.models.social_ranker.people import friends_taste, links_to_people
 from socialrec_spark.models.social_ranker.popularity import (
@@ -62,8 +63,8 @@ def candidates(sources: Sources, settings: ModelSettings, wanted: Flags, popular
 
     `popularity` is NaN for items that must not be listed.
     """
-    training, timeline, categories, names = sources.training, sources.timeline, sources.categories, sources.signals
-    (users, items), hashes, quotas = sources.implicit_factors, training.ratings.hashes, settings.quotas()
+    training, timeline, quotas = sources.training, sources.timeline, settings.quotas()
+    hashes, users = training.ratings.hashes, sources.implicit_factors[0]
     around = friends_taste(training.graph, users, wanted) if training.graph and settings.listTrust else None
     present = present_popularity(training, timeline, popularity)
     seeds = _by_taste(sources, wanted, around, popularity, quotas.taste).union(
@@ -77,83 +78,95 @@ def candidates(sources: Sources, settings: ModelSettings, wanted: Flags, popular
     picks = training.by_user.map(partial(_picks, timeline))
     people = fetch_neighbour_rows(links_to_people(training, settings, wanted), picks, "weight", hashes, settings)
 
-    interests, shares = [], []
-    if categories:
+    interests, shares = [], None
+    if categories := sources.categories:
         offered = by_category.items_by_category(categories, present, hashes, settings.seed)
         weights = own.blocks.map(
             lambda block: block["similar_items"] * _LASTING_INTEREST + block.values.get("recent_items", 0)
         )
-        by_user = by_category.category_shares(rated, weights, categories).store(now=False)
-        interests, shares = [by_category.interests(by_user, offered, hashes, settings.seed)], [by_user.blocks]
+        shares = by_category.category_shares(rated, weights, categories).store(now=False)
+        interests = [by_category.interests(shares, offered, hashes, settings.seed)]
         if most := settings.maxPerCategory:  # so that lists still fill up
-            leaders = by_category.category_leaders(offered, present, most + _SPARE_LEADERS)
-            seeds = seeds.union(
-                most_popular(training, wanted, leaders, -(-settings.top // most) * (most + _SPARE_LEADERS))
-            )
+            each, needed = most + _SPARE_LEADERS, ceil(settings.top / most)
+            leaders = by_category.category_leaders(offered, present, each)
+            seeds = seeds.union(most_popular(training, wanted, leaders, needed * each))
 
-    def gather(
-        seed: Block, mine: Block, alike: FetchedRows, theirs: NeighbourRows, liked: by_category.Interests | None = None
-    ) -> Columns:
-        seen, recent = mine.rows(), None
-        so_far = top_items(mine.ids, *alike, quotas.items, alike[0].values, seed.keep(~seed.repeats()).rows(), seen)
-        if liked:
-            so_far = liked.add_candidates(so_far, seen, quotas.category, quotas.unrated)
-        if timeline:
-            theirs, recent = (theirs.column(k) for k in (0, 1))
-            so_far = recent.pool(quotas.people // 2, wanted=so_far, excluded=seen, by_total=_CANDIDATE_WEIGHTS)
-        pooled = theirs.pool(
-            quotas.people // (2 if timeline else 1), wanted=so_far, excluded=seen, by_total=_CANDIDATE_WEIGHTS
-        )
-        found = {
-            "row": mine.ids[row_indices(pooled.indptr)],
-            "column": pooled.indices,
-            **by_own_items(mine, alike, pooled),
-            **dict(zip(PEOPLE, pooled.values["total"].T, strict=True)),
-            **by_fitted_links(mine, theirs, pooled),
-            "trusted_raters": pooled.values["raters"][:, PEOPLE.index("trustees")],
-        }
-        if recent:
-            totals = recent.pool(0, wanted=pooled).values["total"].T
-            found |= {f"recent_{cause}": total for cause, total in zip(PEOPLE, totals, strict=True)}
-        return found | ({"popular_in_category": liked.popularity_at(pooled)} if liked else {})
-
+    gather = partial(_gather, quotas, timeline is not None)
     gathered = seeds.blocks.map(gather, own.blocks, rated.fetch_rows(item_rows, is_stored=True), people, *interests)
     pooled = Matrix.pack(gathered, seeds.shape).store(sweep=True)
 
-    tables: dict[tuple[str, ...], VectorTable] = {
-        ("popularity",): popularity,
-        ("rater_activity",): rater_activity(training),
+    described = _with_taste(_with_traits(pooled, sources, popularity), pooled, sources.implicit_factors, around)
+    if shares:
+        described = described.map(by_category.with_interest, shares.blocks)
+    alike = pooled.fetch_rows(item_rows, is_stored=True)
+    return described.map(partial(_complete, sources.signals), alike, training.user_counts)
+
+
+def _gather(
+    quotas: Quotas,
+    has_times: bool,
+    seed: Block,
+    mine: Block,
+    alike: FetchedRows,
+    theirs: NeighbourRows,
+    interests: by_category.Interests | None = None,
+) -> Columns:
+    """Add candidates to those of `seed`, and find the signals that need the rows behind them."""
+    seen, recent, by_people = mine.rows(), None, quotas.people // (2 if has_times else 1)
+    so_far = top_items(mine.ids, *alike, quotas.items, alike[0].values, seed.keep(~seed.repeats()).rows(), seen)
+    if interests:
+        so_far = interests.add_candidates(so_far, seen, quotas.category, quotas.unrated)
+    if has_times:
+        theirs, recent = theirs.column(0), theirs.column(1)
+        so_far = recent.pool(by_people, wanted=so_far, excluded=seen, by_total=_CANDIDATE_WEIGHTS)
+    pooled = theirs.pool(by_people, wanted=so_far, excluded=seen, by_total=_CANDIDATE_WEIGHTS)
+    found = {
+        "row": mine.ids[row_indices(pooled.indptr)],
+        "column": pooled.indices,
+        **by_own_items(mine, alike, pooled),
+        **dict(zip(PEOPLE, pooled.values["total"].T, strict=True)),
+        **by_fitted_links(mine, theirs, pooled),
+        "trusted_raters": pooled.values["raters"][:, PEOPLE.index("trustees")],
     }
-    if timeline:
-        tables[TRENDS] = item_trends(training, timeline)
-    if categories:
-        tables["category_number",] = categories.of_items
-    traits = [name for group in tables for name in group]
+    if recent:
+        totals = recent.pool(0, wanted=pooled).values["total"].T
+        found |= {f"recent_{cause}": total for cause, total in zip(PEOPLE, totals, strict=True)}
+    return found | ({"popular_in_category": interests.popularity_at(pooled)} if interests else {})
 
-    def with_traits(block: Block, *rows: np.ndarray) -> Block:
-        return block.with_values(
-            **block.values, **dict(zip(traits, np.hstack(rows).T.take(block.indices, axis=1), strict=True))
-        )
 
-    def with_taste(block: Block, other: np.ndarray, *vectors: np.ndarray) -> Block:
-        tastes = (np.maximum(dots(block.indptr, block.indices, rows, other), 0) for rows in vectors)
+def _with_traits(pooled: Matrix, sources: Sources, popularity: VectorTable) -> Matrix:
+    """With what is known of each item, whoever the user."""
+    names, tables = ["popularity", "rater_activity"], [popularity, rater_activity(sources.training)]
+    if sources.timeline:
+        names, tables = [*names, *TRENDS], [*tables, item_trends(sources.training, sources.timeline)]
+    if sources.categories:
+        names, tables = [*names, "category_number"], [*tables, sources.categories.of_items]
+
+    def add(block: Block, *rows: np.ndarray) -> Block:
+        columns = np.hstack(rows).T.take(block.indices, axis=1)
+        return block.with_values(**block.values, **dict(zip(names, columns, strict=True)))
+
+    return pooled.map(add, *(table.at(pooled) for table in tables))
+
+
+def _with_taste(described: Matrix, pooled: Matrix, factors: Sides, around: Blocks[np.ndarray] | None) -> Matrix:
+    """`described` has the entries of `pooled`, which is stored."""
+
+    def add(block: Block, items: np.ndarray, *users: np.ndarray) -> Block:
+        tastes = (np.maximum(dots(block.indptr, block.indices, rows, items), 0) for rows in users)
         return block.with_values(**block.values, **dict(zip(("taste", "friends_taste"), tastes, strict=False)))
 
-    def complete(block: Block, alike: FetchedRows, ratings: np.ndarray, liked: Block | None = None) -> Block:
-        known = block.values | propagated(block, block.values, alike, ratings > 0)
-        known["rater_activity"] = known["rater_activity"] * block.expand_rows(ratings > 0)
-        if liked:
-            known["category"] = by_category.shares_at(liked, block.row_ids, block["category_number"].astype(np.int32))
-            known["unrated"] = (block["popularity"] == 0).astype(np.float32)
-        absent = np.zeros(len(block.indices), np.float32)
-        signals = np.stack([known.get(name, absent) for name in names]).T  # several times as fast as by columns
-        shown = {name: block[name] for name in ("trusted_raters", "because_of", "category_number") if name in known}
-        kept, is_closed = block.with_values(signals=signals, **shown), np.isnan(block["popularity"])
-        return kept.keep(~is_closed) if is_closed.any() else kept
+    return described.map(add, factors[1].at(pooled), factors[0].own, *([around] if around else []))
 
-    described = pooled.map(with_traits, *(table.at(pooled) for table in tables.values()))
-    described = described.map(with_taste, items.at(pooled), users.own, *([around] if around else []))
-    return described.map(complete, pooled.fetch_rows(item_rows, is_stored=True), training.user_counts, *shares)
+
+def _complete(names: tuple[str, ...], block: Block, alike: FetchedRows, ratings: np.ndarray) -> Block:
+    known = block.values | propagated(block, block.values, alike, ratings > 0)
+    known["rater_activity"] = known["rater_activity"] * block.expand_rows(ratings > 0)
+    absent = np.zeros(len(block.indices), np.float32)
+    signals = np.stack([known.get(name, absent) for name in names]).T  # several times as fast as by columns
+    shown = {name: block[name] for name in ("trusted_raters", "because_of", "category_number") if name in known}
+    kept, is_closed = block.with_values(signals=signals, **shown), np.isnan(block["popularity"])
+    return kept.keep(~is_closed) if is_closed.any() else kept
 
 
 def _by_taste(

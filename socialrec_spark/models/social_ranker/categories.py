@@ -89,7 +89,9 @@ def interests(shares: Matrix, offered: Matrix, hashes: IdHashes, seed: int) -> B
     )
 
 
-def shares_at(shares: Block, users: np.ndarray, categories: np.ndarray) -> np.ndarray:
-    """For each pair of a user and a category."""
-    places, found = find(pair_keys(shares.row_ids, shares.column_ids), pair_keys(users, categories))
-    return np.append(shares["share"], np.float32(0))[places] * found
+def with_interest(found: Block, shares: Block) -> Block:
+    """Candidates that hold `category_number` and `popularity`, with the signals `category` and `unrated`."""
+    asked = pair_keys(found.row_ids, found["category_number"].astype(np.int32))
+    places, is_rated = find(pair_keys(shares.row_ids, shares.column_ids), asked)
+    interest = np.append(shares["share"], np.float32(0))[places] * is_rated
+    return found.with_values(**found.values, category=interest, unrated=(found["popularity"] == 0).astype(np.float32))

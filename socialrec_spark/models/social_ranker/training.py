@@ -76,7 +76,9 @@ def fit_scorer(training: TrainingSet, settings: ModelSettings) -> Scorer:
 def find_examples(training: TrainingSet, settings: ModelSettings) -> Examples:
     """Hold out slices, fit the signals to the rest of each, and see which of their candidates are in the slice."""
     slices = learning_slices(training, settings.timeline(training), settings.seed)
-    parts = [part for one in slices for part in _labelled_candidates(one, settings.replace(top=DEPTH))]
+    parts = [
+        part for one in slices for part in _labelled_candidates(one, settings.replace(top=DEPTH, maxPerCategory=None))
+    ]
     users, entries = (concatenate([*side]) for side in zip(*parts, strict=True))
     # In the order of their cuts and ids, so that what is learnt does not depend on the blocks.
     order = np.lexsort((users["id"], users["cut"]))
