@@ -9,12 +9,14 @@ import pandas as pd
 import pytest
 from pyspark.ml.util import DefaultParamsReader
 from pyspark.sql import functions as F
-from support import options, predictions, read
+from support import options, predictions, read, rmse
 
 import socialrec_spark as socialrec
 from socialrec_spark.cli.main import main
 
-FORMAT_1, FORMAT_2, FORMAT_3 = FORMATS = [Path(__file__).parent / f"format_{number}" for number in (1, 2, 3)]
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = FORMATS = [
+    Path(__file__).parent / f"format_{number}" for number in (1, 2, 3, 4)
+]
 MODELS = {
     "trust_wmf": "TrustWMFModel",
     "trust_wmf_implicit": "SocialRankerModel",
@@ -27,6 +29,7 @@ MODELS = {
     "social_ranker": "SocialRankerModel",
     "social_ranker_trees": "SocialRankerModel",
     "folded_in": "TrustWMFModel",
+    "timed": "TrustWMFModel",
 }
 TOP = 5
 
@@ -42,7 +45,7 @@ def assert_same(found, expected):
 def length_of(folder, name):
     """CI opens every model of format 1, and the one kind that is new in each later format."""
     if folder != FORMAT_1:
-        is_new = (folder, name) in ((FORMAT_2, "social_ranker"), (FORMAT_3, "social_ranker_trees"))
+        is_new = name == {FORMAT_2: "social_ranker", FORMAT_3: "social_ranker_trees", FORMAT_4: "timed"}[folder]
         return pytest.mark.medium if is_new else pytest.mark.slow
     return () if name in ("trust_wmf", "weighted_als") else pytest.mark.medium
 
@@ -101,10 +104,13 @@ def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark):
 @pytest.mark.medium
 def test_a_stored_run_opens_whole(spark, folder):
     run = socialrec.open_run(spark, str(folder / "run"))
-    assert len(run.tables) == 6
+    assert len(run.tables) == (7 if folder == FORMAT_4 else 6)
     for table in run.tables:
         assert getattr(run, table).count() == len(pd.read_parquet(folder / "run" / table)) > 0
-    assert run.results.RMSE["trust_wmf"] == pytest.approx(0.8496, abs=1e-4) and run.settings["rank"] == 3
+    assert (
+        run.results.RMSE["trust_wmf"] == pytest.approx(rmse(read(folder / "run", "predictions")))
+        and run.settings["rank"] == 3
+    )
     train = pd.read_parquet(folder / "inputs/train.parquet")
     assert set(run.explain("u5")["ratings"]["item"]) == set(train["item"][train.user == "u5"])
     assert len(run.charts()) == 9 and "Trust" in run._repr_html_()

@@ -31,6 +31,10 @@ def write_inputs(spark):
     columns = "concat('u', user) AS user", "item", "rating"
     tables = {
         "train": ratings.where(~held_out).selectExpr(*columns),
+        "timed": ratings.where(~held_out).selectExpr(*columns, "time"),
+        "items": spark.range(3, 70).selectExpr(
+            "int(id) AS item", "string(id % 4) AS category", "concat('No. ', id) AS title"
+        ),
         "test": ratings.where(held_out).selectExpr(*columns),
         "trust": trust.selectExpr("concat('u', truster) AS truster", "concat('u', trustee) AS trustee"),
         "groups": spark.range(90).selectExpr("concat('g', id % 20) AS group", "concat('u', id) AS user"),
@@ -40,12 +44,13 @@ def write_inputs(spark):
     return [spark.read.parquet(f"inputs/{name}.parquet") for name in tables]
 
 
-def write_models(train, test, trust, groups):
+def write_models(train, timed, items, test, trust, groups):
     estimators = {
         "trust_wmf": TrustWMF(rank=3, **QUICK).setTrust(trust),
         "social_ranker": SocialRanker(listRank=8, blocks=2).setTrust(trust),
         "social_ranker_trees": SocialRanker(listRank=8, blocks=2).setTrust(trust),
         "folded_in": TrustWMF(rank=3, **QUICK).setTrust(trust),
+        "timed": TrustWMF(rank=3, maxPerCategory=2, **QUICK).setTrust(trust).setItems(items),
         "influence_mf": InfluenceMF(rank=3, **QUICK).setTrust(trust),
         "influence_mf_paper": InfluenceMF(rank=3, form="paper", **QUICK).setTrust(trust),
         "kgr": KGR(**QUICK).setTrust(trust),
@@ -59,7 +64,7 @@ def write_models(train, test, trust, groups):
             learning, _LEAST_FOR_TREES=0, _say_of_trees=lambda _: 1.0
         )  # so few users would get none
         with always_trees if name.endswith("trees") else nullcontext():
-            model = estimator.fit(train)
+            model = estimator.fit(timed if name == "timed" else train)
         if name == "folded_in":
             model = model.foldIn(test.where("user IN ('u1', 'u5')"))
         answers = {"predictions": model.transform(test)}
@@ -79,7 +84,8 @@ def main(folder):
     os.chdir(folder)  # so that the run records only relative paths
     spark = start_session()
     write_models(*write_inputs(spark))
-    inputs = {"ratings": "inputs/train.parquet", "trust": "inputs/trust.parquet", "test": "inputs/test.parquet"}
+    inputs = {"ratings": "timed", "trust": "trust", "test": "test", "items": "items"}
+    inputs = {option: f"inputs/{name}.parquet" for option, name in inputs.items()}
     new_run(spark, "trust-wmf", "run", QUICK | {"rank": 3, "top": TOP}, **inputs)
     for checksum in list(Path().rglob(".*.crc")):
         checksum.unlink()
