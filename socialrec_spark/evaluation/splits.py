@@ -60,7 +60,6 @@ def split(inputs: Inputs, settings: SplitSettings) -> list[Fold]:
     span = _held_out_span(inputs, settings) if settings.split in ("auto", "time") else None
     if isinstance(span, tuple):
         note("split", {"kind": "time", "cut": as_text(span[0])})
-        note("time_cut", as_text(span[0]))
         seconds = F.col("time").cast("double")
         if inputs.trust is not None and "time" in inputs.trust.columns:
             trust = inputs.trust.where(seconds <= span[0])
@@ -102,7 +101,7 @@ def _held_out_span(inputs: Inputs, settings: SplitSettings) -> tuple[float, floa
         # From a sample by ids, since Spark's own estimate of a quantile varies from run to run.
         sample = inputs.ratings.where(_draw(settings.seed) < SAMPLED_TIMES / inputs.count("ratings"))
         timeline = Timeline.of(sample.select(F.col("time").cast("double")).toArrow()[0].to_numpy())
-        found = timeline.cut(settings.testShare, at_any_cost=is_asked_for)
+        found = timeline.cut(settings.testShare, allow_few=is_asked_for)
         if found is None and not is_asked_for:
             return "the ratings' times are too coarse or too few to cut"
         cut, end = last if found is None else found, timeline.limit

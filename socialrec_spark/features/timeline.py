@@ -60,15 +60,15 @@ class Timeline:
         """In periods."""
         return (np.maximum(self.now - self.believed(times), 0) / self.period).astype(np.float32)
 
-    def cut(self, share: float, at_any_cost: bool = False) -> float | None:
+    def cut(self, share: float, allow_few: bool = False) -> float | None:
         """The moment after which that share of the ratings lies, as nearly as equal times allow.
 
-        None if times are too coarse or too few: if that leaves too little on either side, or `at_any_cost`, nothing.
+        None if times are too coarse or too few: if that leaves too little on either side, or with `allow_few`, nothing.
         """
         moments, counts = np.unique(self.times, return_counts=True)
         later = len(self.times) - np.cumsum(counts)
         most = max(share, 1 - _LEAST_BEFORE_CUT) * len(self.times)
-        usable = later > 0 if at_any_cost else (later >= _LEAST_AFTER_CUT) & (later <= most)
+        usable = later > 0 if allow_few else (later >= _LEAST_AFTER_CUT) & (later <= most)
         # By ratio, so that a handful of late ratings is no nearer to a fifth than a half is.
         misses = np.abs(np.log(later[usable] / (share * len(self.times))))
         return float(moments[usable][misses.argmin()]) if usable.any() else None

@@ -61,7 +61,7 @@ def write_models(train, timed, items, test, trust, groups):
     estimators["trust_wmf"].save("estimator")
     for name, estimator in estimators.items():
         always_trees = patch.multiple(
-            learning, _LEAST_FOR_TREES=0, _say_of_trees=lambda _: 1.0
+            learning, _LEAST_FOR_TREES=0, _weight_of_trees=lambda _: 1.0
         )  # so few users would get none
         with always_trees if name.endswith("trees") else nullcontext():
             model = estimator.fit(timed if name == "timed" else train)

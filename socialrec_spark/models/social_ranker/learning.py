@@ -68,8 +68,8 @@ def learn_scorer(examples: Examples, seed: int, signals: tuple[str, ...] = ()) -
         forest, corrections = _cross_fit(sizes, table, scores[taught], hits[rows[taught]], seed)
         corrected[taught] += corrections
         ndcg["trees"] = examples.ndcg(indptr, hits[rows], corrected)
-        if say := _say_of_trees(ndcg["trees"] - ndcg["logit"]):
-            scorer = replace(scorer, forest=forest.scaled(say))
+        if weight := _weight_of_trees(ndcg["trees"] - ndcg["logit"]):
+            scorer = replace(scorer, forest=forest.scaled(weight))
     measured = {
         "scorer": "trees" if scorer.forest else "logit",
         "ndcg": {name: float(each.sum()) for name, each in ndcg.items()},
@@ -80,7 +80,7 @@ def learn_scorer(examples: Examples, seed: int, signals: tuple[str, ...] = ()) -
     return replace(scorer, validation=measured | ({"trend": trend} if trend in signals else {}))
 
 
-def _say_of_trees(gains: np.ndarray) -> float:
+def _weight_of_trees(gains: np.ndarray) -> float:
     """From 0 to 1. It rises with the evidence, since a switch would reshuffle the lists whenever chance tipped it."""
     errors = gains.sum() / max(gains.std() * np.sqrt(len(gains)), 1e-12)
     return float(np.interp(errors, (_DOUBTFUL_GAIN, _CLEAR_GAIN), (0, 1)))
