@@ -19,7 +19,7 @@ SAMPLED_TIMES = 300_000
 _LATEST_TIMES = 200  # of each block, which a sample may miss
 _SAMPLE_STREAM = 0x71AE
 _MOST_MISDATED = 0.05
-_RECENT_SHARE = 0.05
+RECENT_SHARE = 0.05
 _LEAST_AFTER_CUT, _LEAST_BEFORE_CUT = 50, 0.4  # ratings, and a share of them
 
 
@@ -50,7 +50,7 @@ class Timeline:
         times = times[times <= limit]
         now = times[-1] if latest is None else latest[latest <= limit].max(initial=times[-1])
         older = times[times < times[-1]]
-        start = min(times[int((1 - _RECENT_SHARE) * len(times))], older[-1]) if len(older) else now
+        start = min(times[int((1 - RECENT_SHARE) * len(times))], older[-1]) if len(older) else now
         return cls(times, float(now), limit, float(now - start))
 
     def believed(self, times: np.ndarray) -> np.ndarray:

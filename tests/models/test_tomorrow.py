@@ -38,7 +38,7 @@ def test_lists_beat_recent_popularity_on_what_came_next(model, lists):
     days = (TRAIN.time.max() - TRAIN.time) / 86_400
     by_rule = [hits_of_rule((0.5 ** (days / life)).groupby(TRAIN["item"]).sum()) for life in (5, 25, 90, np.inf)]
     assert len(lists.merge(TEST)) > 1.1 * max(by_rule) and lists.merge(TRAIN).empty
-    assert len(model.ranker_validation()["cuts"]) == 2 and lists.led_by.mode()[0] == "trending"
+    assert len(model.ranker_validation()["cuts"]) == 3 and lists.led_by.mode()[0] == "trending"
 
 
 def test_unrated_items_are_listed_by_their_category(spark, model):

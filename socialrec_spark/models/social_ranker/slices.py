@@ -1,6 +1,7 @@
 """The ratings that are held out for the scorer to learn from: what came next, or else a random slice."""
 
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -8,15 +9,14 @@ from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.matrix import Block
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.features.catalogue import categories_of
-from socialrec_spark.features.timeline import Timeline
+from socialrec_spark.features.timeline import RECENT_SHARE, Timeline
 from socialrec_spark.features.training_set import TrainingSet, Validation
 from socialrec_spark.kernels.hashing import uniform
 
 _HELD_SHARE = 0.12
 _HIDDEN_USERS, _MOST_HIDDEN_USERS = 0.1, 3_000  # whose ratings are all held out, to learn how to serve newcomers
 _HIDDEN_ITEMS, _MOST_HIDDEN_ITEMS = 0.1, 50  # whose ratings are not trained on, to learn what a new item is worth
-# The share of the ratings after each cut. A cut costs a fit, so only small data, which needs the hits, gets two.
-_ONE_CUT, _TWO_CUTS, _FEW_RATINGS = (0.05,), (0.075, 0.075), 400_000
+_MOST_CUTS, _ENOUGH_HELD_OUT = 3, 20_000  # ratings; each cut costs a fit, so only small data gets several
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ def _cuts(training: TrainingSet, timeline: Timeline, seed: int) -> list[Slice]:
     times = training.by_user.blocks.map(lambda block: timeline.believed(block["time"]))
     cuts: list[Slice] = []
     so_far = timeline
-    for share in _TWO_CUTS if training.count < _FEW_RATINGS else _ONE_CUT:
-        if (cut := so_far.cut(share)) is None:
+    for _ in range(min(_MOST_CUTS, ceil(_ENOUGH_HELD_OUT / (RECENT_SHARE * training.count)))):
+        if (cut := so_far.cut(RECENT_SHARE)) is None:
             break
         before, after = _between(times, -np.inf, cut), _between(times, cut, so_far.now if cuts else np.inf)
         so_far = so_far.until(cut)
