@@ -111,7 +111,8 @@ def write_forms(table, folder):
 IDS = ["007", "7", "7.0", "Zoë", "O'Neil", "a b", 'say "hi"', "x,y", "p;q", "9007199254740993", "#1"]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_a_random_table_reads_the_same_in_every_form(load, tmp_path_factory, seed):
     rng = np.random.default_rng(seed)
     ids = rng.choice(IDS, rng.integers(6, len(IDS) + 1), replace=False)

@@ -222,6 +222,7 @@ def test_frames_are_held_to_the_same_rules(spark):
             model.recommend(blocked=spark.createDataFrame([(one,) for one in ids], "item string"))
 
 
+@pytest.mark.slow
 def test_a_job_logs_each_inputs_roles_and_checks_ids_against_its_model(spark, tmp_path, capfd):
     (tmp_path / "users.csv").write_text("customer_id\n5\n")
     asked = options(model=ROOT / "tests/formats/format_1/run", users=tmp_path / "users.csv", output=tmp_path / "run")

@@ -28,7 +28,7 @@ finally:
 """
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_frame_is_computed_again_after_the_owner_of_its_broadcast_is_gone():
     environment = os.environ | {"SPARK_HOME": str(Path(pyspark.__file__).parent)}
     done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True, check=False)

@@ -43,10 +43,12 @@ def assert_same(found, expected):
 
 
 def length_of(folder, name):
-    """CI opens every model of format 1, and the one kind that is new in each later format."""
+    """CI opens a model of each method of format 1, and the one kind that is new in each later format."""
     if folder != FORMAT_1:
         is_new = name == {FORMAT_2: "social_ranker", FORMAT_3: "social_ranker_trees", FORMAT_4: "timed"}[folder]
         return pytest.mark.medium if is_new else pytest.mark.slow
+    if name in ("kgr_given_groups", "influence_mf_paper"):
+        return pytest.mark.slow
     return () if name in ("trust_wmf", "weighted_als") else pytest.mark.medium
 
 

@@ -49,6 +49,7 @@ def test_files_are_read_as_a_job_reads_them(spark):
     assert (ratings.count(), trust.count()) == (26, 6)
 
 
+@pytest.mark.slow
 def test_a_run_is_replaced_only_when_that_is_asked(spark, tmp_path):
     def run(model, **flags):
         settings = {"models": model, "report": False}

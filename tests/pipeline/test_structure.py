@@ -10,7 +10,7 @@ from support import ROOT
 from socialrec_spark import TrustWMFModel, new_run
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_the_solvers_loop_is_five_calls_from_the_job(spark, sample, tmp_path):
     paths = set()
 
