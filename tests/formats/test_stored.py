@@ -109,10 +109,9 @@ def test_a_stored_run_opens_whole(spark, folder):
     assert len(run.tables) == (7 if folder == FORMAT_4 else 6)
     for table in run.tables:
         assert getattr(run, table).count() == len(pd.read_parquet(folder / "run" / table)) > 0
-    assert (
-        run.results.RMSE["trust_wmf"] == pytest.approx(rmse(read(folder / "run", "predictions")))
-        and run.settings["rank"] == 3
-    )
+    assert run.results.RMSE["trust_wmf"] == pytest.approx(0.8858 if folder == FORMAT_4 else 0.8496, abs=1e-4)
+    assert run.results.RMSE["trust_wmf"] == pytest.approx(rmse(read(folder / "run", "predictions")))
+    assert run.settings["rank"] == 3
     train = pd.read_parquet(folder / "inputs/train.parquet")
     assert set(run.explain("u5")["ratings"]["item"]) == set(train["item"][train.user == "u5"])
     assert len(run.charts()) == 9 and "Trust" in run._repr_html_()
