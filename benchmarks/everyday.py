@@ -20,7 +20,7 @@ from socialrec_spark.models.base.columns import cleaned
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.blend.estimator import out_of_fold
-from socialrec_spark.models.social_ranker.serving import popular_lists
+from socialrec_spark.models.social_ranker.serving import baseline_lists
 from socialrec_spark.models.trust_wmf import TrustWMFSettings
 
 
@@ -31,7 +31,8 @@ def newcomers(bench: Bench) -> None:
     hidden = linked.orderBy(F.xxhash64("user")).limit(min(500, linked.count() // 2)).cache()
     model = TrustWMF(influenceExponent=0).setTrust(trust).fit(train.join(hidden, "user", "left_anti"))
     audience, held_out = Audience(hidden), train.union(test).join(hidden, "user")
-    lists = {"ours": model.lists(audience, ServingSettings()), "popular": popular_lists(model.training, 10, audience)}
+    popular = baseline_lists(model.training, 10, audience)["popularity"]
+    lists = {"ours": model.lists(audience, ServingSettings()), "popular": popular}
     ours, popular = (row[3] for row in list_metrics(model.training, held_out, lists, 10) if row[1:3] == ("all", "ndcg"))
     print(f"NDCG@10 of {hidden.count()} newcomers: {ours:.4f}; popularity {popular:.4f} ({ours / popular - 1:+.0%})")
 

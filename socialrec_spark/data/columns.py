@@ -196,16 +196,25 @@ def _by_position(table: Table, schema: InputSchema, named: dict[str, int], spare
         roles.append(schema.value)
     if schema.name == "pairs" and table.names is None:  # so that a file of ratings can serve as one
         spare = spare[:2]
-    if schema.texts and table.names is None and len(spare) > 1:
-        # Categories repeat, and titles seldom do.
-        repeats = [len(cells) - len(set(cells)) for cells in map(table.sample, spare[1:3])]
-        if repeats[0] > 2 * repeats[1] if len(repeats) > 1 else 2 * repeats[0] >= len(table.sample(spare[1])):
-            roles += schema.texts[: len(repeats)]
+    if schema.texts and table.names is None and len(spare) > 1 and _holds_categories(table, *spare[1:3]):
+        roles += schema.texts[: len(spare) - 1]
     fits = len(spare) == len(roles) and all(_may_be(table, *pair) for pair in zip(spare, roles, strict=True))
     if not (fits and table.ordered):
         doubt = roles[0] if named or len(spare) == len(roles) else roles[-1]
         raise _unclear(table, schema, f"the {doubt} column is unclear")
     return dict(zip(roles, spare, strict=True))
+
+
+def _holds_categories(table: Table, place: int, next_place: int | None = None) -> bool:
+    """Categories repeat, and titles, which would be in the next column, seldom do."""
+
+    def repeats(column: int) -> int:
+        cells = table.sample(column)
+        return len(cells) - len(set(cells))
+
+    if next_place is None:
+        return 2 * repeats(place) >= len(table.sample(place))
+    return repeats(place) > 2 * repeats(next_place)
 
 
 def _as_told(table: Table, schema: InputSchema, spec: str) -> dict[str, int]:

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from socialrec_spark.evaluation.ratings import COLUMNS
 from socialrec_spark.features.updating import with_id_types
 from socialrec_spark.io.storage import SPARK_ERRORS, file_reader
+from socialrec_spark.models.base.columns import nested
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.progress import journal_notes
 
@@ -30,12 +31,8 @@ def add_churn(run: Run, lists: DataFrame) -> None:
 def churn(before: DataFrame, after: DataFrame) -> tuple[float, int]:
     """The share of entries that are new, and the users counted: those in both. A longer list is cut to the shorter."""
     types = {name: after.schema[name].dataType for name in ("user", "item")}
-
-    def in_order(lists: DataFrame, name: str) -> DataFrame:
-        entries = F.sort_array(F.collect_list(F.struct("rank", "item")))
-        return lists.groupBy("user").agg(entries["item"].alias(name))
-
-    both = in_order(with_id_types(before, types), "before").join(in_order(after, "after"), "user", "inner")
+    earlier, later = (nested(lists, "user", ["item"]) for lists in (with_id_types(before, types), after))
+    both = earlier.toDF("user", "before").join(later.toDF("user", "after"), "user", "inner")
     depth = F.least(F.size("before"), F.size("after"))
     new = F.size(F.array_except(F.slice("after", 1, depth), F.slice("before", 1, depth)))
     share, users = both.agg(F.try_divide(F.sum(new), F.sum(depth)), F.count("*")).collect()[0]

@@ -15,7 +15,6 @@ from socialrec_spark.evaluation.ranking import list_metrics
 from socialrec_spark.evaluation.ratings import COLUMNS, rating_metrics, score
 from socialrec_spark.evaluation.splits import Fold
 from socialrec_spark.features.factorisation import SolverSettings
-from socialrec_spark.features.timeline import timeline_of
 from socialrec_spark.io.output import Step
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.model import RecommenderModel
@@ -23,7 +22,7 @@ from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.kgr.estimator import KGRModel
 from socialrec_spark.models.rating import RatingModel
 from socialrec_spark.models.social_ranker.popularity import USUAL_TREND
-from socialrec_spark.models.social_ranker.serving import popular_lists
+from socialrec_spark.models.social_ranker.serving import baseline_lists
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.pipeline.outputs import audience_of
 from socialrec_spark.progress import stage
@@ -82,10 +81,8 @@ def _score_lists(run: Run, fold: Fold, model: RecommenderModel, twin: Recommende
         own = model.lists(audience, serving)
     lists = {run.request.method: own, "no_trust": twin.lists(audience, serving)}
     with stage("Evaluation"):
-        lists["popularity"] = popular_lists(model.training, serving.top, audience)
-        if timeline_of(model.training):
-            trend = (model.ranker_validation() or {}).get("trend", USUAL_TREND)
-            lists["trending"] = popular_lists(model.training, serving.top, audience, trend)
+        trend = (model.ranker_validation() or {}).get("trend", USUAL_TREND)
+        lists |= baseline_lists(model.training, serving.top, audience, trend)
         return list_metrics(model.training, fold.held_out, lists, serving.top)
 
 

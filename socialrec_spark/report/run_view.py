@@ -137,7 +137,7 @@ class RunView:
         described = rows.withColumn("_place", F.monotonically_increasing_id()).join(items, "item", "left")
         added = ["category", "title"]
         if "because_of" in rows.columns:
-            reasons = self._read("items").selectExpr("item AS because_of", "title AS because_of_title")
+            reasons = items.selectExpr("item AS because_of", "title AS because_of_title")
             described, added = described.join(reasons, "because_of", "left"), [*added, "because_of_title"]
         return described.orderBy("_place").select(*rows.columns, *added)
 

@@ -41,7 +41,7 @@ class Groups:
         size = vocabulary.users.size
         alone = Matrix.pack(vocabulary.partitioning.ids(size).map(oneself), (size, size))
         members = alone.union(trustees) if trustees else alone
-        return cls(vocabulary, vocabulary.users, _placed(members, vocabulary, seed))
+        return cls(vocabulary, vocabulary.users, _placed(members, vocabulary, vocabulary.users, seed))
 
     @classmethod
     def of_table(cls, vocabulary: Vocabulary, table: DataFrame, seed: int) -> Self:
@@ -50,7 +50,7 @@ class Groups:
         encoded = vocabulary.users.encode(index.encode(table, "group", "row"), "user", "column")
         links = encoded.selectExpr("row", "column", "1 AS strength")
         members = to_matrix(links, vocabulary.partitioning, (index.size, vocabulary.users.size))
-        return cls(vocabulary, index, _placed(members, vocabulary, seed, index))
+        return cls(vocabulary, index, _placed(members, vocabulary, index, seed))
 
     @property
     def owned(self) -> bool:
@@ -85,11 +85,16 @@ class Groups:
         return decode(self.members.entries(), ("group", self.index), ("user", self.vocabulary.users))
 
 
-def _placed(links: Matrix, vocabulary: Vocabulary, seed: int, groups: IdIndex | None = None) -> Matrix:
+def _as_users(vocabulary: Vocabulary, groups: IdIndex) -> Vocabulary:
+    """With groups in the place of users. Where each is a user's own it is the same one, whose hashes are known."""
+    return vocabulary if groups is vocabulary.users else replace(vocabulary, users=groups, groups=None)
+
+
+def _placed(links: Matrix, vocabulary: Vocabulary, groups: IdIndex, seed: int) -> Matrix:
     def place(block: Block, ties: np.ndarray) -> Block:
         return block.with_values(place=rank_in_row(block.indptr, -block["strength"], ties) - 1)
 
-    of_groups = (replace(vocabulary, users=groups) if groups else vocabulary).hashes().users
+    of_groups = _as_users(vocabulary, groups).hashes().users
     return links.map(place, draws(links, IdHashes(of_groups, vocabulary.hashes().users), seed)).store(now=False)
 
 
@@ -130,5 +135,5 @@ def grouped(training: TrainingSet, settings: KGRSettings) -> TrainingSet:
 def _group_ratings(training: TrainingSet, settings: KGRSettings) -> TrainingSet:
     with stage("Group ratings"):
         groups, bounds = groups_of(training, settings), (training.scale.low, training.scale.high)
-        vocabulary = replace(training.vocabulary, users=groups.index, groups=None)
+        vocabulary = _as_users(training.vocabulary, groups.index)
         return TrainingSet.build(vocabulary, groups.ratings(training.by_user).store(), None, bounds)

@@ -6,7 +6,7 @@ import numpy as np
 
 from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.matrix import Block, Columns, FetchedRows, Matrix
-from socialrec_spark.engine.vector_table import VectorTable, compute_table
+from socialrec_spark.engine.vector_table import VectorTable
 from socialrec_spark.engine.vocabulary import IdHashes
 from socialrec_spark.features.catalogue import NO_CATEGORY, Categories
 from socialrec_spark.kernels.hashing import uniform
@@ -44,8 +44,7 @@ def items_by_category(categories: Categories, popularity: VectorTable, hashes: I
 def category_leaders(offered: Matrix, popularity: VectorTable, count: int) -> VectorTable:
     """`popularity`, with NaN for all but the `count` most popular items of each category."""
     leaders = offered.map(lambda block: block.keep(among_lowest(block.indptr, -block["share"], count)))
-    rows = popularity.own.map(lambda counts, flags: np.where(flags[:, None], counts, np.nan), leaders.filled_columns())
-    return compute_table(rows, popularity.size, 1)
+    return popularity.map(lambda counts, flags: np.where(flags[:, None], counts, np.nan), leaders.filled_columns())
 
 
 @dataclass(frozen=True)

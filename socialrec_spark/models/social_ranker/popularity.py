@@ -6,7 +6,7 @@ from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.top import heap_entries, top_k_scores
-from socialrec_spark.engine.vector_table import VectorTable, compute_table, table_of_rows
+from socialrec_spark.engine.vector_table import VectorTable, table_of_rows
 from socialrec_spark.features.timeline import Timeline, decayed
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.similarity import row_means
@@ -43,11 +43,8 @@ def present_popularity(training: TrainingSet, timeline: Timeline | None, popular
 
 def trending(training: TrainingSet, timeline: Timeline, signal: str, popularity: VectorTable) -> VectorTable:
     """One of HALF_LIVES, or NaN where `popularity` is."""
-    column = [TRENDS.index(signal)]
-    rows = item_trends(training, timeline).own.map(
-        lambda trends, counts: trends[:, column] + 0 * counts, popularity.own
-    )
-    return compute_table(rows, popularity.size, 1)
+    column, trends = [TRENDS.index(signal)], item_trends(training, timeline).own
+    return popularity.map(lambda counts, recent: recent[:, column] + 0 * counts, trends)
 
 
 @memoised

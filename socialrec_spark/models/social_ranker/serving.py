@@ -17,7 +17,7 @@ from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.settings import ModelSettings
 from socialrec_spark.models.social_ranker.candidates import candidates
 from socialrec_spark.models.social_ranker.people import degrees
-from socialrec_spark.models.social_ranker.popularity import most_popular, trending
+from socialrec_spark.models.social_ranker.popularity import USUAL_TREND, most_popular, trending
 from socialrec_spark.models.social_ranker.scorer import Candidates, CategoryLimit
 from socialrec_spark.models.social_ranker.training import Ranker
 from socialrec_spark.progress import stage
@@ -60,16 +60,20 @@ def make_lists(
         return found.blocks.map(cut, training.user_counts, degrees(training, settings), *verdicts).store()
 
 
-def popular_lists(training: TrainingSet, top: int, audience: Audience, trend: str | None = None) -> Blocks[Columns]:
-    """The baselines: the most rated items that each user has not rated, or the highest by one of HALF_LIVES."""
-    counts, timeline = audience.popularity(training), timeline_of(training)
-    scores = trending(training, timeline, trend, counts) if trend and timeline else counts
-    found = most_popular(training, audience.flags(training), scores, top)
+def baseline_lists(
+    training: TrainingSet, top: int, audience: Audience, trend: str = USUAL_TREND
+) -> dict[str, Blocks[Columns]]:
+    """The most rated items that each user has not rated, and with times the highest by `trend`, one of HALF_LIVES."""
+    wanted, counts = audience.flags(training), audience.popularity(training)
+    rules = {"popularity": counts}
+    if timeline := timeline_of(training):
+        rules["trending"] = trending(training, timeline, trend, counts)
 
     def listed(block: Block, ratings: np.ndarray) -> Columns:
         return best_first(block.with_values(**block.values, popularity=ratings[block.indices, 0]), top)
 
-    return found.blocks.map(listed, counts.at(found)).store()
+    found = {name: most_popular(training, wanted, scores, top) for name, scores in rules.items()}
+    return {name: best.blocks.map(listed, counts.at(best)).store() for name, best in found.items()}
 
 
 def _judge(training: TrainingSet, found: Matrix, rating_filter: Factors, least: float | None) -> Blocks[Columns]:
