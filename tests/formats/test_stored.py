@@ -13,6 +13,7 @@ from support import options, predictions, read, rmse
 
 import socialrec_spark as socialrec
 from socialrec_spark.cli.main import main
+from socialrec_spark.engine.vocabulary import IdHashes, Vocabulary
 
 FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = FORMATS = [
     Path(__file__).parent / f"format_{number}" for number in (1, 2, 3, 4)
@@ -90,7 +91,9 @@ def test_a_model_stored_before_it_made_lists_predicts_and_learns_them(spark):
 
 
 @pytest.mark.slow
-def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark):
+def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark, monkeypatch):
+    """The stored answers come from a fit that drew by position, so this one must too."""
+    monkeypatch.setattr(Vocabulary, "hashes", lambda self: IdHashes.by_position(self.partitioning, self.shape))
     estimator = socialrec.TrustWMF.load(str(FORMAT_1 / "estimator"))
     assert (estimator.getRank(), estimator.getPagerankRounds()) == (3, 10)
     found = predictions(estimator.fit(stored_input(spark, "train")), stored_input(spark, "test"))
