@@ -11,7 +11,7 @@ _EXPORTS = {
     "models.influence_mf": ("InfluenceMF", "InfluenceMFModel"),
     "models.blend.estimator": ("Blend", "BlendModel"),
     "models.kgr.estimator": ("KGR", "KGRModel"),
-    "pipeline.stages": ("influence", "pearson_neighbours", "trust_group_ratings", "pseudo_ratings"),
+    "pipeline.stages": ("influence", "reputation", "pearson_neighbours", "trust_group_ratings", "pseudo_ratings"),
     "sample": ("Sample",),
     "spark.session": ("start_session",),
     "report.run_view": ("open_run",),

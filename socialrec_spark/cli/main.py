@@ -32,6 +32,7 @@ _INPUTS = {
     "pairs": "also predict these user and item pairs",
     "groups": "group and user; by default a group is a user and those whom they trust",
     "items": "the catalogue: item, and perhaps category and title",
+    "trusted": "accounts known to be real, from which reputation flows; by default chosen from the data",
     "users": "make lists only for these users",
     "allowed": "recommend only these items",
     "blocked": "never recommend these items",

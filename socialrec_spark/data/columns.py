@@ -72,7 +72,7 @@ def schema_of(name: str, settings: InputSettings) -> InputSchema:
         return InputSchema(name, ("truster", "trustee"), "strength", spec=settings.trustColumns)
     if name == "items":
         return InputSchema(name, ("item",), spec=settings.itemsColumns, texts=DESCRIPTIONS)
-    keys = {"pairs": ("user", "item"), "groups": ("group", "user"), "users": ("user",)}
+    keys = {"pairs": ("user", "item"), "groups": ("group", "user"), "users": ("user",), "trusted": ("user",)}
     return InputSchema(name, keys.get(name, ("item",)))
 
 

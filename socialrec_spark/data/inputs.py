@@ -45,6 +45,7 @@ class Inputs:
     groups: DataFrame | None = None
     items: DataFrame | None = None
     """`item, category, title`, one row per item. Both texts may be null."""
+    trusted: DataFrame | None = None
     users: DataFrame | None = None
     allowed: DataFrame | None = None
     blocked: DataFrame | None = None
@@ -98,10 +99,11 @@ def from_frames(
     settings: InputSettings | None = None,
     groups: DataFrame | None = None,
     items: DataFrame | None = None,
+    trusted: DataFrame | None = None,
     like: Mapping[str, DataFrame] = {},
 ) -> Inputs:
     """Validate and clean DataFrames exactly as files are."""
-    frames = {"ratings": ratings, "trust": trust, "groups": groups, "items": items}
+    frames = {"ratings": ratings, "trust": trust, "groups": groups, "items": items, "trusted": trusted}
     tables = {name: [stored_table(frame, F.lit("DataFrame"))] for name, frame in frames.items() if frame is not None}
     return _load({name: ("DataFrame", table.copy) for name, table in tables.items()}, settings or InputSettings(), like)
 
@@ -146,6 +148,8 @@ def _load(
         if "items" in frames:
             check_catalogue(frames["items"], summary["items"], overlap.count("items", "item"))
             summary["items"] |= _coverage(overlap)
+        if "trusted" in frames:
+            _check_trusted(overlap, has_edges="trust" in frames)
         if "ratings" in frames and "test" in frames:
             refuse_shared_pairs(frames["ratings"], frames["test"])
         scale = rating_scale(inputs["ratings"], settings) if "ratings" in inputs and not like else None
@@ -168,6 +172,16 @@ def _coverage(overlap: Overlap) -> dict[str, int]:
             "The catalogue lacks %s of the %s rated items. They get no category.", f"{rated - both:,}", f"{rated:,}"
         )
     return {"rated_items_missing": rated - both, "unrated_items": overlap.count("items", "item") - both}
+
+
+def _check_trusted(overlap: Overlap, has_edges: bool) -> None:
+    named, known = overlap.count("trusted", "user"), overlap.count("trusted", "user", "user")
+    if not known:
+        raise InputError("The trusted input names no user of the ratings or the trust.")
+    if not has_edges:
+        log.warning("The trusted accounts have no effect, as there are no trust edges for them to vouch along.")
+    elif known < named:
+        log.warning("%s of the %s trusted accounts are in neither the ratings nor the trust.", named - known, named)
 
 
 def _tally(inputs: Mapping[str, Cleaned], like: Mapping[str, DataType]) -> dict[str, DataType]:

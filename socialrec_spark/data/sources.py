@@ -22,6 +22,7 @@ class Sources:
     pairs: str | None = None
     groups: str | None = None
     items: str | None = None
+    trusted: str | None = None
     users: str | None = None
     allowed: str | None = None
     blocked: str | None = None

@@ -56,7 +56,11 @@ class VectorTable:
     def first_row(self) -> np.ndarray:
         return self.own.map(lambda rows: rows[:1].copy()).collect()[0][0]
 
-    def column_mean(self, column: int) -> float:
+    def column_mean(self, column: int, counted: VectorTable | None = None) -> float:
+        """`counted` has 1 for the rows that count, and else 0."""
+        if counted:
+            sums = self.own.map(lambda rows, flags: flags[:, 0].astype(np.float64) @ rows[:, column], counted.own)
+            return float(sums.sum() / (counted.column_mean(0) * self.size))
         if isinstance(self._rows, Blocks):
             return float(self._rows.map(lambda rows: rows[:, column].sum(dtype=np.float64)).sum() / self.size)
         return float(self._rows[:, column].mean(dtype=np.float64))
@@ -114,6 +118,11 @@ def compute_table(rows: Blocks[np.ndarray], size: int, width: int) -> VectorTabl
 def table_of_rows(matrix: Matrix, width: int, function: Callable[..., np.ndarray], *others: Blocks[Any]) -> VectorTable:
     """A vector for each row of `matrix`, computed now from each block and the others' values."""
     return compute_table(matrix.blocks.map(function, *others), matrix.shape[0], width)
+
+
+def counted_rows(matrix: Matrix, counted: VectorTable | None) -> Matrix:
+    """With the rows left empty for which `counted` has 0."""
+    return matrix.select_rows(counted.own.map(lambda flags: flags[:, 0] > 0)) if counted else matrix
 
 
 def row_counts(matrix: Matrix) -> VectorTable:

@@ -70,6 +70,7 @@ class Vocabulary:
     groups: DataFrame | None = None  # `group` and `user`, if the user gave their own
     catalogue: DataFrame | None = None  # `item`, `category` and `title`
     hashes_ids: bool = True  # models of formats 1 to 3 drew by position, and their answers must stay
+    trusted: DataFrame | None = None  # `user`: the accounts known to be real, while a model is trained
 
     @classmethod
     def build(cls, settings: PartitioningSettings, rows: int, users: DataFrame, items: DataFrame) -> Self:

@@ -80,14 +80,21 @@ def estimate_penalties(training: TrainingSet) -> dict[str, float]:
         ratings, counts = scale.standard(block["rating"]).astype(np.float64), block.counts
         products = np.square(row_sums(block.indptr, ratings)) - row_sums(block.indptr, np.square(ratings))
         return np.array(
-            [(products / np.maximum(counts, 1)).sum(), np.maximum(counts - 1, 0).sum(), counts @ np.sqrt(counts)]
+            [
+                (products / np.maximum(counts, 1)).sum(),
+                np.maximum(counts - 1, 0).sum(),
+                counts @ np.sqrt(counts),
+                counts.sum(),
+            ]
         )
 
-    sides = training.by_user.blocks, training.ratings.by_item().blocks
-    products, pairs, roots = sides[0].map(lambda *blocks: np.array(list(map(moments, blocks))), sides[1]).sum().T
+    sides = training.ratings.counted_by_user.blocks, training.ratings.by_item().blocks
+    products, pairs, roots, ratings = (
+        sides[0].map(lambda *blocks: np.array(list(map(moments, blocks))), sides[1]).sum().T
+    )
     variances = np.maximum(products / np.maximum(pairs, 1), _LEAST_SHARE)
     noise = max(1 - variances.sum(), _LEAST_NOISE)
-    estimates = *noise / variances, noise**0.5 * roots.sum() / training.count
+    estimates = *noise / variances, noise**0.5 * roots.sum() / ratings[0]
     # Rounded, so that the last bits of a sum, which vary with the blocks, do not.
     return {name: float(f"{value:.3g}") for name, value in zip(_PENALTIES, estimates, strict=True)}
 
@@ -153,6 +160,6 @@ def fold_in(
 ) -> Factors:
     """Solve the flagged users exactly against the model's items, which stay as they are."""
     als, old = replace(als, scale=factors.scale, steps=2 * factors.users.width), factors.users
-    theirs = Ratings(ratings.by_user.select_rows(changed), ratings.entries, ratings.hashes)
+    theirs = Ratings(ratings.by_user.select_rows(changed), ratings.entries, ratings.hashes, counted=ratings.counted)
     solved = als.solve_users(theirs, old, factors.items, prior)
     return replace(factors, users=old.where(changed, solved))

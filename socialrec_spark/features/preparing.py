@@ -37,6 +37,7 @@ def index(inputs: Inputs, settings: PreparationSettings) -> Vocabulary:
         vocabulary = Vocabulary.build(settings, inputs.count("ratings", "trust"), *ids)
         vocabulary.partitioning = preflight(inputs, vocabulary, settings)
         vocabulary.groups, vocabulary.catalogue = kept_copy(inputs.groups), kept_copy(inputs.items)
+        vocabulary.trusted = kept_copy(inputs.trusted)
     return vocabulary
 
 

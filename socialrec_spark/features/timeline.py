@@ -109,12 +109,13 @@ def measure_times(training: TrainingSet) -> Timeline:
     def sampled(block: Block, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return block["time"][drawn < share], np.sort(block["time"])[-_LATEST_TIMES:]
 
-    drawn = draws(training.by_user, training.ratings.hashes, _SAMPLE_STREAM)
-    sample, latest = map(np.concatenate, zip(*training.by_user.blocks.map(sampled, drawn).collect(), strict=True))
+    ratings = training.ratings.counted_by_user
+    drawn = draws(ratings, training.ratings.hashes, _SAMPLE_STREAM)
+    sample, latest = map(np.concatenate, zip(*ratings.blocks.map(sampled, drawn).collect(), strict=True))
     timeline = Timeline.of(sample, latest)
     limit, misdated = timeline.limit, 0
     if latest.max() > limit:
-        misdated = int(training.by_user.blocks.map(lambda block: np.count_nonzero(block["time"] > limit)).sum())
+        misdated = int(ratings.blocks.map(lambda block: np.count_nonzero(block["time"] > limit)).sum())
         log.warning(
             "%s ratings are dated long after the rest, which end at %s. They count as of middling age.",
             f"{misdated:,}",

@@ -1,6 +1,6 @@
 """`TrainingSet`: the rows that a model may learn from. What is derived from them is memoised on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.factors import Ratings, Scale
-from socialrec_spark.engine.vector_table import VectorTable, row_counts
+from socialrec_spark.engine.vector_table import VectorTable, counted_rows, row_counts
 from socialrec_spark.engine.vocabulary import Vocabulary, draws
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.graph.trust_graph import TrustGraph
@@ -50,21 +50,33 @@ class TrainingSet:
     count: int
     scale: Scale
     has_times: bool  # whether `ratings` hold `time`, in Unix seconds
+    reputation: VectorTable | None = None  # once `reputation_of` has computed it, or from a saved model
 
     @classmethod
     def build(
-        cls, vocabulary: Vocabulary, ratings: Matrix, graph: TrustGraph | None = None, bounds: Bounds = (None, None)
+        cls,
+        vocabulary: Vocabulary,
+        ratings: Matrix,
+        graph: TrustGraph | None = None,
+        bounds: Bounds = (None, None),
+        counted: VectorTable | None = None,
     ) -> Self:
-        """Compute `ratings`, which are marked for storing, so that they no longer depend on the inputs."""
+        """Compute `ratings`, which are marked for storing, so that they no longer depend on the inputs.
 
-        def describe(block: Block) -> list[float]:
+        `counted` has 0 for each discounted account, whose rows serve only its own results, and 1 for the rest.
+        """
+
+        def describe(block: Block, counted: np.ndarray | None = None) -> list[float]:
             weights = block.values.get("weight", np.ones(len(block.indices)))
+            if counted is not None:
+                weights = weights * block.expand_rows(counted[:, 0])
             values, total = block["rating"].astype(np.float64), weights.sum(dtype=np.float64)
             mean = float(values @ weights / total) if total else 0.0
             ends = values.min(initial=np.inf), values.max(initial=-np.inf)
             return [len(values), total, mean, float(np.square(values - mean) @ weights), *ends, "time" in block.values]
 
-        counts, totals, means, squares, lows, highs, timed = np.array(ratings.blocks.map(describe).collect()).T
+        described = ratings.blocks.map(describe, *([counted.own] if counted else [])).collect()
+        counts, totals, means, squares, lows, highs, timed = np.array(described).T
         if not totals.sum():
             raise InputError("There are no ratings to train on.")
         mean = float(means @ totals / totals.sum())
@@ -75,8 +87,14 @@ class TrainingSet:
         )
         scale = Scale(mean, spread if lows.min() < highs.max() and spread else 1.0, low, high)
         count = int(counts.sum())
-        packed = Ratings(ratings, max(count, vocabulary.partitioning.entries), vocabulary.hashes())
+        packed = Ratings(ratings, max(count, vocabulary.partitioning.entries), vocabulary.hashes(), counted=counted)
         return cls(vocabulary, packed, graph, bounds, count, scale, has_times=bool(timed.any()))
+
+    def counting(self, counted: VectorTable) -> TrainingSet:
+        """The same rows, of which only these accounts' affect other users."""
+        graph = self.graph.counting(counted) if self.graph else None
+        training = self.build(self.vocabulary, self.by_user, graph, self.bounds, counted)
+        return replace(training, reputation=self.reputation)
 
     @property
     def by_user(self) -> Matrix:
@@ -134,6 +152,7 @@ class TrainingSet:
         return self.by_user.blocks.map(chosen, draws(self.by_user, hashes, seed ^ _SLICE_STREAM), hashes.users)
 
     def divide(self, kept: Blocks[np.ndarray], held: Blocks[np.ndarray]) -> Validation:
-        """Each flags some of the ratings."""
-        rest, held_out = (self.by_user.map(Block.keep, flags).store(now=False) for flags in (kept, held))
-        return Validation(self.build(self.vocabulary, rest, self.graph, self.bounds), held_out)
+        """Each flags some of the ratings. Nothing is chosen or learnt by those of discounted accounts."""
+        counted, rest = self.ratings.counted, self.by_user.map(Block.keep, kept).store(now=False)
+        held_out = counted_rows(self.by_user.map(Block.keep, held), counted).store(now=False)
+        return Validation(self.build(self.vocabulary, rest, self.graph, self.bounds, counted), held_out)

@@ -47,7 +47,7 @@ def merged(old: TrainingSet, new: Inputs, settings: PreparationSettings) -> tupl
             ratings, pack_ratings(vocabulary, _timed_like(old, new.ratings)), "rating", adds_up, changed
         )
 
-    edges = old.graph.trustees.resized((users, users), partitioning) if old.graph else None
+    edges = old.graph.whole.trustees.resized((users, users), partitioning) if old.graph else None
     if new.trust is not None and new.distrust is not None:
         given = pack_edges(vocabulary, new.trust.union(new.distrust)).store(now=False)
         edges, changed = _overlaid(edges or given.map(_emptied), given, "strength", False, changed)
@@ -57,6 +57,10 @@ def merged(old: TrainingSet, new: Inputs, settings: PreparationSettings) -> tupl
     training = TrainingSet.build(vocabulary, ratings, graph, old.bounds)
     if influence := carried_influence(old, vocabulary, settings):
         influence_table.remember(training.trust, settings, result=influence)
+    if old.reputation:  # a newcomer has none until the next training
+        training.reputation = realign_table(old.reputation, old.vocabulary.users, vocabulary.users, partitioning)
+        if counted := old.ratings.counted:
+            training = training.counting(realign_table(counted, old.vocabulary.users, vocabulary.users, partitioning))
     return training, changed.store()
 
 
@@ -125,7 +129,7 @@ def _refuse_strays(old: TrainingSet, ratings: DataFrame) -> None:
 
 def carried_influence(old: TrainingSet, new: Vocabulary, settings: InfluenceSettings) -> VectorTable | None:
     """The model's own influence, if it has any, for the users of `new`. A newcomer gets the least there is."""
-    if not (old.graph and (known := influence_table.known(old.graph, settings))):
+    if not (old.graph and (known := influence_table.known(old.graph.whole, settings))):
         return None
     least = min(known.own.map(lambda ranks: ranks[ranks > 0].min(initial=1)).collect())
     table = realign_table(known, old.vocabulary.users, new.users, new.partitioning)

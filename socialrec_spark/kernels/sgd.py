@@ -12,7 +12,7 @@ def descend(
     columns: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
-    pseudo: np.ndarray,
+    kinds: np.ndarray,
     rates: np.ndarray,
     users: np.ndarray,
     items: np.ndarray,
@@ -21,12 +21,12 @@ def descend(
 ) -> None:
     """Update `users` and `items` in place, one rating at a time. Vectors start with their bias.
 
-    `rates` holds the user's step, the item's step, the bias penalty and the factor penalty: a row for real
-    ratings, then one for pseudo-ratings.
+    `rates` holds the user's step, the item's step, the bias penalty and the factor penalty, in a row for each
+    of the `kinds` of rating.
     The shares are each vector's constant bias and factor penalties, spread over its steps.
     """
     for entry in order:
-        u, i, kind = rows[entry], columns[entry], np.int64(pseudo[entry])
+        u, i, kind = rows[entry], columns[entry], np.int64(kinds[entry])
         step, item_step, on_bias, on_factors = rates[kind, 0], rates[kind, 1], rates[kind, 2], rates[kind, 3]
         estimate = users[u, 0] + items[i, 0]
         for k in range(1, users.shape[1]):

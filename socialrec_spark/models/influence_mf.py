@@ -12,7 +12,7 @@ from socialrec_spark.engine.solvers.als import Prior
 from socialrec_spark.engine.solvers.factors import Factors, Ratings
 from socialrec_spark.engine.solvers.logistic import Descent, LogisticFactors, PaperLoss
 from socialrec_spark.engine.solvers.stopping import early_stopped, run_for
-from socialrec_spark.engine.vector_table import VectorTable
+from socialrec_spark.engine.vector_table import VectorTable, counted_rows
 from socialrec_spark.features.drift import DriftSettings, with_drift
 from socialrec_spark.features.factorisation import FactorSettings, best_value, fit_factors, fold_in, tune_factors
 from socialrec_spark.features.graph.pagerank import InfluenceSettings
@@ -139,7 +139,7 @@ def _trust_links(training: TrainingSet, settings: InfluenceSettings, exponent: f
     shares = training.trust.shares(settings, exponent)
     with stage("Similarity along trust"):
         links = shares.map(label, similarity_along(training.trust.trustees, training.by_user)).store(sweep=True)
-    return links, links.transpose().store(now=False)
+    return links, counted_rows(links, training.ratings.counted).transpose().store(now=False)
 
 
 def _prior(training: TrainingSet, settings: InfluenceMFSettings) -> Prior | None:

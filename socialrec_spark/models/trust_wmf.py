@@ -157,7 +157,8 @@ def _all_ratings(training: TrainingSet, settings: TrustWMFSettings, only: Flags 
     )
     users, items = merged.shape
     entries = training.ratings.entries + users * (settings.maxPseudoRatings or items)
-    return Ratings(merged, entries, training.ratings.hashes, None if settings.pseudoTrainsItems else training.ratings)
+    real = training.ratings
+    return Ratings(merged, entries, real.hashes, None if settings.pseudoTrainsItems else real, real.counted)
 
 
 def _best_strength(validation: Validation, settings: TrustWMFSettings, plain: Factors) -> float:

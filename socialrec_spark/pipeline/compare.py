@@ -16,6 +16,7 @@ from socialrec_spark.evaluation.splits import SplitSettings, split
 from socialrec_spark.evaluation.tuning import TuningSettings, fit_tuned
 from socialrec_spark.features.factorisation import SolverSettings
 from socialrec_spark.features.preparing import index, pack_graph
+from socialrec_spark.features.reputation.discounting import discounted
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.models.base.estimator import Recommender
 from socialrec_spark.models.base.settings import ModelSettings
@@ -88,7 +89,10 @@ def compare(run: Run) -> None:
 
 def _fit(request: Request, name: str, contenders: Contenders, training: TrainingSet) -> Predict:
     with stage(f"Model {name}"):
-        if (contender := contenders[name]) is None:
+        contender = contenders[name]
+        if name != "mllib_als":
+            training = discounted(training, contender[1] if contender else request.settings(ModelSettings))
+        if contender is None:
             return fit_baseline_model(name, training, request.settings(SolverSettings))
         model = fit_tuned(contender[0], training, contender[1], request.settings(TuningSettings).trials)
         return cast(RatingModel, model).predict_ratings

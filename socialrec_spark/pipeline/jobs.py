@@ -35,8 +35,15 @@ class Job:
 def _training_job(method: type[Recommender]) -> Job:
     groups = method.settings_type, SplitSettings, TuningSettings
     if method is KGR:
-        return Job(method.summary, train, (*groups, RelevanceSettings), ("ratings", "trust", "groups", "test", "pairs"))
-    inputs = tuple(name for name in (*Job.inputs, "items") if name != "pairs" or issubclass(method, RatingRecommender))
+        return Job(
+            method.summary,
+            train,
+            (*groups, RelevanceSettings),
+            ("ratings", "trust", "trusted", "groups", "test", "pairs"),
+        )
+    inputs = tuple(
+        name for name in (*Job.inputs, "items", "trusted") if name != "pairs" or issubclass(method, RatingRecommender)
+    )
     start = "start from this model. With --run-id, OUTPUT/model means the run before this one"
     return Job(method.summary, train, groups, inputs, {"model": start})
 
@@ -47,7 +54,7 @@ JOBS = {
         "Score several models and baselines on the same folds, with intervals for their differences.",
         compare,
         (ModelSettings, CompareSettings, SplitSettings, TuningSettings),
-        ("ratings", "trust", "test"),
+        ("ratings", "trust", "trusted", "test"),
         model_groups=tuple(method.settings_type for method in METHODS.values()),
     ),
     "recommend": Job(

@@ -1,5 +1,8 @@
 """Publish a final model, and what was asked of it."""
 
+import logging
+from typing import Any
+
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -15,7 +18,9 @@ from socialrec_spark.models.rating import RatingModel
 from socialrec_spark.pipeline.churn import add_churn
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.progress import note
-from socialrec_spark.report.aggregates import most_listed
+from socialrec_spark.report.aggregates import discounted_ratings, most_listed
+
+log = logging.getLogger(__name__)
 
 
 def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False) -> None:
@@ -42,6 +47,24 @@ def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False)
         if (catalogue := model.vocabulary.catalogue) is not None:
             items = run.publish("items", lambda: with_id_types(catalogue, model.vocabulary.id_types))
             note("most_listed", most_listed(lists, items))
+
+
+def publish_discounts(run: Run, model: RecommenderModel) -> None:
+    """Which accounts were discounted, and in the run's record what that took from the items."""
+    training = model.training
+    if not (training.reputation and model.settings.useReputation):
+        return
+    found: dict[str, Any] = {"share": 0.0, "ratings": 0, "accounts": 0, "items": []}
+    if counted := training.ratings.counted:
+        flags = counted.own.map(lambda rows: rows[:, 0] == 0)
+        users = run.publish("discounted_users", lambda: training.vocabulary.flagged_users(flags))
+        found = {"accounts": users.count()} | discounted_ratings(training, flags)
+        log.warning(
+            "%s accounts with little reputation agree suspiciously. Their ratings, %.2f%% of all, are discounted.",
+            f"{found['accounts']:,}",
+            100 * found["share"],
+        )
+    note("discounted", found)
 
 
 def publish_model(run: Run, model: RecommenderModel) -> None:

@@ -10,7 +10,7 @@ from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.rating import RatingModel
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.pipeline.context import Run
-from socialrec_spark.pipeline.outputs import publish_answers, publish_model
+from socialrec_spark.pipeline.outputs import publish_answers, publish_discounts, publish_model
 from socialrec_spark.pipeline.scoring import beside_baselines, publish_predictions
 from socialrec_spark.progress import note, stage
 
@@ -40,6 +40,7 @@ def recommend(run: Run) -> None:
                         model.answer(inputs.test.selectExpr("user", "item", "rating", "0 AS fold"), beside_baselines)
                     )
             run.add_metrics(publish_predictions(run, name, step.table()))
+        publish_discounts(run, model)
         publish_answers(run, model)
         if model is not saved:
             publish_model(run, model)

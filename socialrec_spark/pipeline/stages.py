@@ -9,6 +9,8 @@ from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_tab
 from socialrec_spark.features.neighbours.pearson import neighbours_frame
 from socialrec_spark.features.neighbours.pseudo import pseudo_frame
 from socialrec_spark.features.preparing import pack_as_given, pack_graph, prepare
+from socialrec_spark.features.reputation.discounting import discounted
+from socialrec_spark.features.reputation.trust_rank import reputation_frame
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.features.updating import by_id
 from socialrec_spark.models.base.columns import ColumnSettings, cleaned, require_columns
@@ -36,6 +38,23 @@ def influence(trust: DataFrame, ratings: DataFrame | None = None, **settings: An
         graph = cast(TrustGraph, pack_graph(vocabulary, edges))
     ranks = by_id(influence_table(graph, chosen), vocabulary.users)
     return ranks.selectExpr("id AS user", "CAST(vector[0] AS DOUBLE) AS pagerank")
+
+
+def reputation(ratings: DataFrame, trust: DataFrame, trusted: DataFrame | None = None, **settings: Any) -> DataFrame:
+    """Find how far established users vouch for each account, by TrustRank on the trust graph.
+
+    Args:
+        ratings: `user, item`, from which the seeds are chosen unless they are given.
+        trust: `truster, trustee`.
+        trusted: `user`: accounts known to be real.
+        **settings: Settings of `TrustWMF`, such as `mutualTrust`.
+
+    Returns:
+        `user, reputation`, summing to 1 over everyone in either input.
+    """
+    chosen = TrustWMFSettings.parse(settings).replace(feedback="implicit")
+    with cleaned(ratings.drop("rating"), trust, ColumnSettings(), chosen, trusted=trusted) as inputs:
+        return reputation_frame(prepare(inputs, chosen))
 
 
 def pearson_neighbours(ratings: DataFrame, **settings: Any) -> DataFrame:
@@ -70,7 +89,7 @@ def pseudo_ratings(ratings: DataFrame, trust: DataFrame, **settings: Any) -> Dat
     """
     chosen = TrustWMFSettings.parse(settings)
     with cleaned(ratings, trust, ColumnSettings(), chosen) as inputs:
-        return pseudo_frame(prepare(inputs, chosen), chosen)
+        return pseudo_frame(discounted(prepare(inputs, chosen), chosen), chosen)
 
 
 def trust_group_ratings(ratings: DataFrame, trust: DataFrame, **settings: Any) -> DataFrame:

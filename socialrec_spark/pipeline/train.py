@@ -1,7 +1,8 @@
 """A training job: score a method on held-out ratings beside its baselines, then train it on everything."""
 
 import json
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import cast
 
 import pandas as pd
@@ -15,6 +16,8 @@ from socialrec_spark.evaluation.tuning import TuningSettings, fit_tuned
 from socialrec_spark.features.graph.pagerank import InfluenceSettings
 from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_under_way
 from socialrec_spark.features.preparing import index, pack_graph, pack_training_set
+from socialrec_spark.features.reputation.discounting import discounted
+from socialrec_spark.features.reputation.trust_rank import reputation_frame
 from socialrec_spark.features.updating import carried_influence
 from socialrec_spark.io.output import Step
 from socialrec_spark.models.base.estimator import Recommender
@@ -24,7 +27,7 @@ from socialrec_spark.models.kgr.estimator import KGRModel
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.models.social_ranker.training import fit_ranker
 from socialrec_spark.pipeline.context import Run
-from socialrec_spark.pipeline.outputs import publish_answers, publish_model
+from socialrec_spark.pipeline.outputs import publish_answers, publish_discounts, publish_model
 from socialrec_spark.pipeline.scoring import publish_scores, score_fold
 from socialrec_spark.pipeline.warm_start import starting_model
 from socialrec_spark.progress import journal_notes, note, stage
@@ -41,13 +44,13 @@ def train(run: Run) -> None:
 
     vocabulary = index(inputs, settings)
     graph = pack_graph(vocabulary, inputs.trust, durable=True)
-    with _ranking_users(run, graph, settings, earlier):
+    with _ranking_users(run, graph, settings, earlier) as ranks:
         model, steps = None, []
         for fold in split(inputs, run.request.settings(SplitSettings)):
             with run.output.resumable(f"fold-{fold.number}", publish=False) as step:
                 if not step.done:
                     model = None  # frees the last fold's caches
-                    training = fold.training_set(vocabulary, graph, settings)
+                    training = discounted(fold.training_set(vocabulary, graph, settings), settings)
                     if method.uses_influence and settings.top and start is None:
                         fit_ranker(training, settings, None)  # first, as it need not wait for PageRank
                     model = fit_tuned(method, training, settings, trials, start)
@@ -61,12 +64,17 @@ def train(run: Run) -> None:
 
     if model is None or inputs.test is None:
         model = None
-        everything = pack_training_set(vocabulary, cast(DataFrame, inputs.ratings), graph, settings)
+        everything = discounted(
+            pack_training_set(vocabulary, cast(DataFrame, inputs.ratings), graph, settings), settings
+        )
         model = method.train(everything, method.inherit_settings(settings, earlier) if earlier else chosen, earlier)
     with stage("Writing"):
         note("degrees", degree_distributions(model.training))
+        if ranks:
+            run.publish("influence", lambda: ranks[0].table().join(reputation_frame(model.training), "user"))
         for name, table in model.tables().items():
             run.publish(name, table)
+        publish_discounts(run, model)
         publish_answers(run, model, for_groups=isinstance(model, KGRModel))
         publish_model(run, model)
 
@@ -83,20 +91,31 @@ def _method_and_settings(run: Run) -> tuple[type[Recommender], ModelSettings]:
     return method.for_feedback(settings), settings
 
 
+@contextmanager
 def _ranking_users(
     run: Run, graph: TrustGraph | None, settings: InfluenceSettings, earlier: RecommenderModel | None
-) -> AbstractContextManager[None]:
-    """Publish PageRank meanwhile. It depends on trust alone, so every fold that sees the whole graph shares it."""
-    if not (graph and METHODS[run.request.method].uses_influence):
-        return nullcontext()
+) -> Iterator[list[Step]]:
+    """Compute PageRank meanwhile. It depends on trust alone, so every fold that sees the whole graph shares it.
 
-    def publish() -> VectorTable:
+    Once the block has ended, the list holds the step that keeps the ranks, if the method has any.
+    """
+    kept: list[Step] = []
+    if not (graph and METHODS[run.request.method].uses_influence):
+        yield kept
+        return
+
+    def compute() -> VectorTable:
         with stage("PageRank"), ExitStack() as caches:
             if earlier:
                 graph.earlier_ranks = carried_influence(earlier.training, graph.vocabulary, settings)
-            return graph.table_of(run.publish("influence", lambda: graph.ranks(settings, caches)))
+            with run.output.resumable("pagerank", publish=False) as step:
+                if not step.done:
+                    step.save_table(graph.ranks(settings, caches))
+            kept.append(step)
+            return graph.table_of(step.table())
 
-    return influence_under_way(graph, settings, publish)
+    with influence_under_way(graph, settings, compute):
+        yield kept
 
 
 def _publish_choices(run: Run, step: Step, given: ModelSettings) -> ModelSettings:

@@ -8,18 +8,22 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from socialrec_spark.data.clean import union
-from socialrec_spark.engine.matrix import Block
+from socialrec_spark.engine.blocks import Flags
+from socialrec_spark.engine.frames import to_frame
+from socialrec_spark.engine.matrix import Block, Columns
 from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.features.updating import with_id_types
+from socialrec_spark.kernels.similarity import row_means
 
 _CALIBRATION_BINS = 16
-_MOST_LISTED = 10
+_ITEMS_SHOWN = 10
 
 
 def degree_distributions(training: TrainingSet) -> dict[str, list[list[int]]]:
     """[degree, how many have from that to below twice that]."""
     matrices = {"ratings per user": training.by_user, "ratings per item": training.ratings.by_item()}
     if training.graph:
-        matrices["trustees per user"] = training.graph.trustees
+        matrices["trustees per user"] = training.graph.whole.trustees
 
     def histograms(*blocks: Block) -> np.ndarray:
         counts = [block.counts for block in blocks]
@@ -37,8 +41,29 @@ def most_listed(lists: DataFrame, catalogue: DataFrame) -> list[dict[str, Any]]:
     """The items that are in most lists, with their titles."""
     counts = lists.groupBy("item").agg(F.count("*").alias("lists"))
     order = F.desc("lists"), "item"
-    top = counts.orderBy(*order).limit(_MOST_LISTED).join(catalogue, "item", "left").orderBy(*order)
+    top = counts.orderBy(*order).limit(_ITEMS_SHOWN).join(catalogue, "item", "left").orderBy(*order)
     return [row.asDict() for row in top.select(F.col("item").cast("string"), "title", "category", "lists").collect()]
+
+
+def discounted_ratings(training: TrainingSet, is_discounted: Flags) -> dict[str, Any]:
+    """Their number and share, and the items that lost most of them, with the mean rating lost and the number kept."""
+    vocabulary, by_item = training.vocabulary, training.by_user.select_rows(is_discounted).transpose().store()
+
+    def losses(block: Block, kept: np.ndarray) -> Columns:
+        means = row_means(block.indptr, block["rating"])
+        columns = {"item": block.ids, "lost": block.counts, "mean_lost": means, "kept": kept[:, 0]}
+        return {name: values[block.counts > 0] for name, values in columns.items()}
+
+    rows = to_frame(
+        by_item.blocks.map(losses, training.item_counts().own), "item int, lost int, mean_lost double, kept int"
+    )
+    rows, order = vocabulary.items.decode(rows, "item"), (F.desc("lost"), "kept", "item")
+    most = rows.orderBy(*order).limit(_ITEMS_SHOWN)
+    if vocabulary.catalogue is not None:
+        most = most.join(with_id_types(vocabulary.catalogue, vocabulary.id_types), "item", "left").orderBy(*order)
+    items = [row.asDict() for row in most.withColumn("item", F.col("item").cast("string")).collect()]
+    lost = int(by_item.blocks.map(lambda block: len(block.indices)).sum())
+    return {"share": lost / training.count, "ratings": lost, "items": items}
 
 
 def summarise(tables: Mapping[str, DataFrame], scale: list[float] | None) -> dict[str, Any]:

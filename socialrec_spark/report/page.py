@@ -43,7 +43,20 @@ def verdicts(record: Mapping[str, Any], metrics: pd.DataFrame) -> list[str]:
             found.append(f"Trust {effect} the {subject}: {metric.upper()} is {_by(share)} than without it{for_cold}.")
     if (churn := means.get((model, "all", "churn"))) is not None:
         found.append(f"{churn:.1%} of the lists' entries are new since the last run.")
-    return found + split_in_words(record) or ["Nothing was held out, so this run has no metrics."]
+    found = found + split_in_words(record) or ["Nothing was held out, so this run has no metrics."]
+    return found + _discounts_in_words(record)
+
+
+def _discounts_in_words(record: Mapping[str, Any]) -> list[str]:
+    match record.get("discounted"):
+        case {"ratings": 0}:
+            return ["No ratings were discounted: no item has a surge of accounts with little reputation."]
+        case {"share": share, "ratings": ratings, "accounts": accounts}:
+            return [
+                f"{share:.2%} of the ratings were discounted: all {ratings:,} by {accounts:,} accounts with little "
+                "reputation, too many of which agree on an item."
+            ]
+    return []
 
 
 def _by(gain: float) -> str:

@@ -146,23 +146,27 @@ def broadcast_file(broadcast: Broadcast) -> Path:
     return Path(str(broadcast._path))
 
 
-def graphx_ranks(graph: Any, rounds: int, reset: float, start: DataFrame | None) -> DataFrame:
+def graphx_ranks(
+    graph: Any, rounds: int, reset: float, start: DataFrame | None, source: int | None = None
+) -> DataFrame:
     """`id` and `rank` by the GraphX inside GraphFrames, which `GraphFrame.pageRank` calls too.
 
     That method cannot go on from the ranks in `start`, and also joins and caches a copy of every edge.
+    With a `source`, the ranks are personalised to that vertex.
     """
     spark, java = graph.vertices.sparkSession, jvm()
     graphx, tags = java.org.apache.spark.graphframes.graphx, java.scala.reflect.ClassTag
     encoders, units, doubles = java.org.apache.spark.sql.Encoders, [tags.Unit()] * 2, [tags.Double()] * 2
     pairs = encoders.tuple(encoders.scalaLong(), encoders.scalaDouble())
     topology = graph._impl._jvm_graph.cachedTopologyGraphX().cache()  # which, despite its name, it is not
-    ranked = graphx.lib.PageRank.run(topology, rounds if start is None else 1, reset, *units)
+    # Boxed by the JVM, as Py4J would make an Integer of a small Long.
+    boxed = java.java.util.OptionalLong.empty() if source is None else java.java.util.OptionalLong.of(source)
+    origin = java.scala.jdk.javaapi.OptionConverters.toScala(boxed)
+    ranked = graphx.lib.PageRank.runWithOptions(topology, rounds if start is None else 1, reset, origin, *units)
     if start is not None:  # that one round was for its edges, which hold their shares
         ranks, level = getattr(start._jdf, "as")(pairs).rdd(), java.org.apache.spark.storage.StorageLevel.MEMORY_ONLY()
         first = graphx.Graph.apply(ranks, ranked.edges(), 0.0, level, level, *doubles)
-        ranked = graphx.lib.PageRank.runWithOptionsWithPreviousPageRank(
-            topology, rounds, reset, java.scala.Option.empty(), first, *units
-        )
+        ranked = graphx.lib.PageRank.runWithOptionsWithPreviousPageRank(topology, rounds, reset, origin, first, *units)
     return DataFrame(spark._jsparkSession.createDataset(ranked.vertices(), pairs).toDF(), spark).toDF("id", "rank")
 
 

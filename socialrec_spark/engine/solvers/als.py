@@ -46,7 +46,7 @@ class Als:
         self, ratings: Ratings, users: VectorTable | None, items: VectorTable, prior: Prior | None = None
     ) -> VectorTable:
         """Solved whenever the table is read."""
-        return self._half_step(ratings.by_user, self.penalties.user, users, items, prior)
+        return self._half_step(ratings.by_user, self.penalties.user, users, items, prior, ratings.counted)
 
     def _first_items(self, ratings: Ratings) -> VectorTable:
         reach = (3 / max(self.rank, 1)) ** 0.5  # vectors of about unit length
@@ -61,10 +61,11 @@ class Als:
         own: VectorTable | None,
         other: VectorTable,
         prior: Prior | None = None,
+        counted: VectorTable | None = None,
     ) -> VectorTable:
         centre = np.zeros((1, other.width), np.float32)
         if own and self.learn_offsets:
-            centre[0, 0] = own.column_mean(0)
+            centre[0, 0] = own.column_mean(0, counted)
 
         def solve(block: Block, start: np.ndarray, fixed: np.ndarray, centres: np.ndarray) -> np.ndarray:
             weights = scaled_weights(block, self.pseudo_strength)
@@ -113,12 +114,18 @@ class ImplicitAls:
             )
         while True:
             users = self.half_step(ratings.by_user, own, items).computed()
-            items, own = self.half_step(ratings.by_item(), items.own, users).computed(), users.own
+            items, own = self.half_step(ratings.by_item(), items.own, users, ratings.counted).computed(), users.own
             yield users, items
 
-    def half_step(self, matrix: Matrix, own: Blocks[np.ndarray], other: VectorTable) -> VectorTable:
-        """Solved whenever the table is read."""
-        gram = other.own.map(lambda rows: (rows.T @ rows).astype(np.float64)).sum()
+    def half_step(
+        self, matrix: Matrix, own: Blocks[np.ndarray], other: VectorTable, counted: VectorTable | None = None
+    ) -> VectorTable:
+        """Solved whenever the table is read. `counted` has 0 for the rows of `other` to leave out."""
+        gram = (
+            (other.own.map(np.multiply, counted.own) if counted else other.own)
+            .map(lambda rows: (rows.T @ rows).astype(np.float64))
+            .sum()
+        )
 
         def solve(block: Block, start: np.ndarray, fixed: np.ndarray) -> np.ndarray:
             strength = np.ones(len(block.indices))

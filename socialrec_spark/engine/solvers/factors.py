@@ -7,7 +7,7 @@ import numpy as np
 from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.memo import memoised
-from socialrec_spark.engine.vector_table import VectorTable
+from socialrec_spark.engine.vector_table import VectorTable, counted_rows
 from socialrec_spark.engine.vocabulary import IdHashes
 from socialrec_spark.kernels.hashing import uniform
 from socialrec_spark.kernels.scoring import biased_dots
@@ -42,16 +42,31 @@ class Penalties:
 class Ratings:
     """Stored blocks with `rating`, and perhaps `weight` and the flag `pseudo`."""
 
-    def __init__(self, by_user: Matrix, entries: int, hashes: IdHashes, for_items: Ratings | None = None) -> None:
+    def __init__(
+        self,
+        by_user: Matrix,
+        entries: int,
+        hashes: IdHashes,
+        for_items: Ratings | None = None,
+        counted: VectorTable | None = None,
+    ) -> None:
         """`entries` is at least their number, and that of any links that a solver is given with them.
 
         With `for_items`, items learn from those alone: the same ratings without the pseudo-ratings.
+        `counted` has 0 for the users from whom items learn nothing, and 1 for the rest.
         """
         self.by_user, self.entries, self.hashes, self.for_items = by_user, entries, hashes, for_items
+        self.counted = counted
+
+    @property
+    def counted_by_user(self) -> Matrix:
+        """The rows that may affect other users."""
+        return counted_rows(self.by_user, self.counted)
 
     @memoised
     def by_item(self) -> Matrix:
-        return self.for_items.by_item() if self.for_items else self.by_user.transpose().store(now=False)
+        """Only the rows that may affect other users."""
+        return self.for_items.by_item() if self.for_items else self.counted_by_user.transpose().store(now=False)
 
 
 def scaled_weights(block: Block, strength: float) -> np.ndarray | None:

@@ -35,10 +35,11 @@ class Sgd:
         """The model after each epoch, without end."""
         partitioning, sizes = ratings.by_user.partitioning, ratings.by_user.shape
         item_shares = self._shares(ratings.by_item(), self.penalties.item).store()
-        strata = [self._stratum(ratings.by_user, item_shares, turn) for turn in range(partitioning.count)]
+        strata = [self._stratum(ratings, item_shares, turn) for turn in range(partitioning.count)]
         real = [self.real_step, self.real_step, *self.penalties.per_real]
         pseudo = [self.pseudo_step, 0 if ratings.for_items else self.pseudo_step, *self.penalties.per_pseudo]
-        rates = np.array([real, pseudo], np.float32)
+        rates = np.array([real, pseudo, real, pseudo], np.float32)
+        rates[2:, 1] = 0  # items learn nothing from users who do not count
         first = (random_vectors(ratings, side, self.rank, self.seed ^ side, -0.15, 0.15) for side in (0, 1))
         users, items = (start.users.own, start.items.own) if start else first
         for epoch in count():
@@ -59,30 +60,38 @@ class Sgd:
         def train(cells: Columns, user_rows: np.ndarray, item_rows: np.ndarray, block: int) -> tuple[np.ndarray, ...]:
             order = np.random.default_rng([self.seed % 2**64, epoch, block]).permutation(len(cells["user"]))
             vectors = user_rows.copy(), item_rows.copy()
-            entries = cells["user"], cells["item"], cells["target"], cells["weight"], cells["pseudo"]
+            entries = cells["user"], cells["item"], cells["target"], cells["weight"], cells["kind"]
             descend(order, *entries, rates, *vectors, cells["user_shares"], cells["item_shares"])
             return vectors
 
         trained = stratum.map(train, users, items, stratum.partitioning.each(int)).store()
         return trained.map(lambda vectors: vectors[0]), _rotated(trained.map(lambda vectors: vectors[1]), 1)
 
-    def _stratum(self, by_user: Matrix, item_shares: Blocks[np.ndarray], turn: int) -> Blocks[Columns]:
+    def _stratum(self, ratings: Ratings, item_shares: Blocks[np.ndarray], turn: int) -> Blocks[Columns]:
+        by_user, counted = ratings.by_user, [ratings.counted.own] if ratings.counted else []
         partitioning, blocks = by_user.partitioning, by_user.partitioning.count
 
-        def cut(block: Block, number: int, user_shares: np.ndarray, visitors: np.ndarray) -> Columns:
+        def cut(
+            block: Block, number: int, user_shares: np.ndarray, visitors: np.ndarray, counted: np.ndarray | None = None
+        ) -> Columns:
             part = block.keep(block.column_ids % blocks == (number + turn) % blocks)
+            kind = part.values.get("pseudo", np.zeros(len(part.indices))).astype(np.uint8)
+            if counted is not None:
+                kind[part.expand_rows(counted[:, 0] == 0)] += 2
             return {
                 "user": part.row_ids // blocks,
                 "item": part.column_ids // blocks,
                 "target": self.scale.standard(part["rating"]),
                 "weight": self._weights(part),
-                "pseudo": part.values.get("pseudo", np.zeros(len(part.indices), bool)),
+                "kind": kind,
                 "user_shares": user_shares,
                 "item_shares": visitors,
             }
 
         user_shares = self._shares(by_user, self.penalties.user)
-        return by_user.blocks.map(cut, partitioning.each(int), user_shares, _rotated(item_shares, turn)).store()
+        return by_user.blocks.map(
+            cut, partitioning.each(int), user_shares, _rotated(item_shares, turn), *counted
+        ).store()
 
     def _weights(self, block: Block) -> np.ndarray:
         weights = scaled_weights(block, self.pseudo_strength)

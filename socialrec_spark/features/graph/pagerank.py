@@ -15,6 +15,7 @@ from socialrec_spark.spark.internals import executor_storage_bytes, graphx_ranks
 from socialrec_spark.spark.jars import ensure_graphframes
 from socialrec_spark.spark.session import task_slots
 
+SOURCE = 0  # the index of no user
 _LEAST_EDGES, _MOST_EDGES = 1_000_000, 15_000_000  # per partition
 _BYTES_PER_EDGE, _BYTES_PER_VERTEX = 130, 180  # as Spark counts them, for the three rounds that it holds at once
 
@@ -37,12 +38,19 @@ class WarmStart:
 
 @contextmanager
 def page_rank(
-    edges: DataFrame, size: int, edge_count: int, settings: InfluenceSettings, durable: bool, start: WarmStart | None
+    edges: DataFrame,
+    size: int,
+    edge_count: int,
+    settings: InfluenceSettings,
+    durable: bool,
+    start: WarmStart | None = None,
+    personalised: bool = False,
 ) -> Iterator[DataFrame]:
     """`user` and `pagerank`, summing to 1, for the vertices from 1 to below `size`. Cached inside the `with`.
 
     `edges` holds distinct long `src` and `dst`, and `strength`. With `durable`, checkpoints go to the session's
     checkpoint folder, which the caller must clear: GraphFrames leaves them there.
+    If `personalised`, every walk starts from one more vertex, SOURCE, and the ranks are on no particular scale.
     """
     spark = edges.sparkSession
     ensure_graphframes(spark)
@@ -50,7 +58,7 @@ def page_rank(
     # Every round costs each partition several tasks, so a small graph is quickest in one.
     busy = min(task_slots(spark), 1 + edge_count // _LEAST_EDGES)
     partitions = busy * (1 + edge_count // (busy * _MOST_EDGES))
-    vertices = spark.range(1, size, numPartitions=partitions)
+    vertices = spark.range(SOURCE if personalised else 1, size, numPartitions=partitions)
     if start:
         vertices, settings = start.masses.coalesce(partitions), settings.replace(pagerankRounds=start.rounds)
     edges, label = edges.coalesce(partitions), f"PageRank {uuid.uuid4().hex}"
@@ -61,9 +69,9 @@ def page_rank(
     try:
         with _labelled_rdds(spark, label):
             ranks = (
-                by_graphx(vertices, edges, settings).select("id", F.col("rank") / (size - 1))
+                by_graphx(vertices, edges, settings, personalised).select("id", F.col("rank") / (size - 1))
                 if in_memory
-                else by_pregel(vertices, edges, settings, durable)
+                else by_pregel(vertices, edges, settings, durable, personalised)
             )
         yield ranks.toDF("user", "pagerank")
     finally:
@@ -75,16 +83,24 @@ def fits_graphx(spark: SparkSession, vertices: int, edges: int) -> bool:
     return edges * _BYTES_PER_EDGE + vertices * _BYTES_PER_VERTEX <= executor_storage_bytes(spark)
 
 
-def by_graphx(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings) -> DataFrame:
+def by_graphx(
+    vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings, personalised: bool = False
+) -> DataFrame:
     """`id` and `rank`, whose mean is 1. Both routes go on from the vertices' `mass`, if they have one."""
     from graphframes import GraphFrame  # over a second to import, which every Python worker would pay
 
     graph = GraphFrame(vertices.select("id"), edges.select("src", "dst"))
     start = vertices if "mass" in vertices.columns else None
-    return graphx_ranks(graph, settings.pagerankRounds, 1 - settings.damping, start)
+    return graphx_ranks(graph, settings.pagerankRounds, 1 - settings.damping, start, SOURCE if personalised else None)
 
 
-def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings, durable: bool = False) -> DataFrame:
+def by_pregel(
+    vertices: DataFrame,
+    edges: DataFrame,
+    settings: InfluenceSettings,
+    durable: bool = False,
+    personalised: bool = False,
+) -> DataFrame:
     """What dangling vertices hold is dropped. Scaling to 1 at the end is the same as spreading it evenly."""
     from graphframes import GraphFrame
     from graphframes.lib import Pregel
@@ -92,13 +108,16 @@ def by_pregel(vertices: DataFrame, edges: DataFrame, settings: InfluenceSettings
     given = edges.groupBy("src").agg(F.sum("strength").alias("given"))
     shares = edges.join(given, "src", "inner").select("src", "dst", (F.col("strength") / F.col("given")).alias("share"))
     received = settings.damping * F.coalesce(Pregel.msg(), F.lit(0.0))
+    restarts = (F.col("id") == SOURCE).cast("double") if personalised else F.lit(1.0)
     masses = (
         GraphFrame(vertices.withColumnRenamed("mass", "start"), shares)
         .pregel.setMaxIter(settings.pagerankRounds)
         .setUseLocalCheckpoints(not durable)
         .required_edge_columns("share")
         .withVertexColumn(
-            "mass", F.col("start") if "mass" in vertices.columns else F.lit(1.0), 1 - settings.damping + received
+            "mass",
+            F.col("start") if "mass" in vertices.columns else restarts,
+            (1 - settings.damping) * restarts + received,
         )
         .sendMsgToDst(Pregel.src("mass") * Pregel.edge("share"))
         .aggMsgs(F.sum(Pregel.msg()))

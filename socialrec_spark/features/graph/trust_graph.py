@@ -10,18 +10,19 @@ from pyspark.sql import functions as F
 
 from socialrec_spark.engine.blocks import Flags
 from socialrec_spark.engine.frames import to_frame, to_table
-from socialrec_spark.engine.matrix import Block, Columns, Matrix
+from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.engine.memo import memoised, memoised_rows
 from socialrec_spark.engine.solvers.top import top_k_product
 from socialrec_spark.engine.vector_table import VectorTable, row_counts
 from socialrec_spark.engine.vocabulary import Vocabulary, decode
-from socialrec_spark.features.graph.pagerank import InfluenceSettings, WarmStart, fits_graphx, page_rank
+from socialrec_spark.features.graph.pagerank import SOURCE, InfluenceSettings, WarmStart, fits_graphx, page_rank
 from socialrec_spark.features.graph.warm_start import warm_start
 from socialrec_spark.io.storage import SPARK_ERRORS
 from socialrec_spark.kernels.sparse import group, lowest_per_row
 from socialrec_spark.progress import stage
 from socialrec_spark.spark.background import in_background
 
+_EDGES = "src bigint, dst bigint, strength double"
 _ATTEMPTS = 3
 _ROOM_TO_SPARE = 4
 _FIRST_ROUNDS, _MANY_EDGES = 20, 2_000_000
@@ -35,6 +36,24 @@ class TrustGraph:
     trustees: Matrix  # a row per truster, holding `strength`
     durable: bool = False  # whether Pregel may leave checkpoints in the session's folder
     earlier_ranks: VectorTable | None = None  # of a like graph, for PageRank to go on from
+    _whole: TrustGraph | None = None
+
+    @property
+    def whole(self) -> TrustGraph:
+        """With the links to discounted accounts too. It is what PageRank ranks, and what a model saves."""
+        return self._whole or self
+
+    def counting(self, counted: VectorTable) -> TrustGraph:
+        """An account for which `counted` has 0 keeps its own links, but is nobody's trustee or truster."""
+
+        def to_counted(links: Matrix) -> Matrix:
+            return links.map(lambda block, far: block.keep(far[block.indices, 0] > 0), counted.at(links)).store(
+                now=False
+            )
+
+        graph = TrustGraph(self.vocabulary, to_counted(self.whole.trustees), _whole=self.whole)
+        vars(TrustGraph)["trusters"].remember(graph, result=to_counted(self.whole.trusters()))
+        return graph
 
     def frame(self) -> DataFrame:
         """`truster, trustee, strength`."""
@@ -87,9 +106,28 @@ class TrustGraph:
             total = start.masses.agg(F.sum("mass")).collect()[0][0]
             return users.decode(start.masses.select("id", F.col("mass") / total).toDF("user", "pagerank"), "user")
         # With a trustee's edges in one partition, a round sends each user one message, and not one per partition.
-        edges = to_frame(self.trusters().blocks.map(_by_truster), "src bigint, dst bigint, strength double")
+        edges = to_frame(self.trusters().blocks.map(_by_truster), _EDGES)
         ranks = page_rank(edges, users.size, self.edge_count(), settings, self.durable, start)
         return users.decode(caches.enter_context(ranks), "user")
+
+    def personalised_ranks(self, seeds: Flags, hops: int) -> VectorTable:
+        """PageRank whose walks start from the seeds, and end after at most `hops` edges. Strengths play no part."""
+
+        def with_source(block: Block, is_seed: np.ndarray) -> Columns:
+            ids = block.ids[is_seed]
+            from_source = {"src": np.full_like(ids, SOURCE), "dst": ids, "strength": np.ones(len(ids), np.float32)}
+            return concatenate([from_source, _by_truster(block)])
+
+        def compute() -> VectorTable:
+            size, settings = self.vocabulary.users.size, InfluenceSettings(pagerankRounds=hops + 1)
+            edges = to_frame(self.trusters().blocks.map(with_source, seeds), _EDGES)
+            with page_rank(edges, size, self.edge_count(), settings, self.durable, personalised=True) as ranks:
+                rows = ranks.where(F.col("user") != SOURCE).selectExpr(
+                    "int(user) AS row", "array(float(pagerank)) AS vector"
+                )
+                return to_table(rows, self.vocabulary.partitioning, size, 1)
+
+        return _retried(compute)
 
     def _start(self, settings: InfluenceSettings) -> WarmStart | None:
         """Most graphs settle in far fewer rounds than the worst would. On a large one it pays to stop and look."""
@@ -119,7 +157,9 @@ class TrustGraph:
                 weight = weight * block["strength"]
             return block.with_values(weight=block.shares(weight))
 
-        return self.trustees.map(weigh, *([influence_table(self, settings).at(self.trustees)] if exponent else []))
+        return self.trustees.map(
+            weigh, *([influence_table(self.whole, settings).at(self.trustees)] if exponent else [])
+        )
 
 
 def _by_truster(block: Block) -> Columns:
@@ -135,11 +175,18 @@ def influence_table(graph: TrustGraph, settings: InfluenceSettings) -> VectorTab
 
 
 def compute_influence(graph: TrustGraph, settings: InfluenceSettings) -> VectorTable:
+    def compute() -> VectorTable:
+        with stage("PageRank"), ExitStack() as caches:
+            return graph.table_of(graph.ranks(settings, caches))
+
+    return _retried(compute)
+
+
+def _retried(compute: Callable[[], VectorTable]) -> VectorTable:
     attempts = _ATTEMPTS
     while True:
         try:
-            with stage("PageRank"), ExitStack() as caches:
-                return graph.table_of(graph.ranks(settings, caches))
+            return compute()
         except SPARK_ERRORS as error:
             # Outside a job, Pregel's checkpoints are on the executors, and go with one that is lost.
             if not (attempts := attempts - 1) or "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND" not in str(error):

@@ -37,7 +37,8 @@ def similar_users(training: TrainingSet, settings: SimilarUserSettings, only: Fl
 def similar_items(training: TrainingSet, settings: PairSettings, only: Flags | None) -> Matrix:
     """Those that the same users rated."""
     rows = training.ratings.by_item().select_rows(only)
-    flipped, counts = training.by_user.named_by(rows, only), (training.item_counts(), training.user_count_table())
+    flipped = training.ratings.counted_by_user.named_by(rows, only)
+    counts = training.item_counts(), training.user_count_table()
     return cosine_neighbours(rows, flipped, counts, training.ratings.hashes, _SIMILAR_ITEMS, settings, "item")
 
 

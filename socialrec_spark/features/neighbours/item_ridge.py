@@ -26,7 +26,7 @@ def item_ridge(training: TrainingSet, settings: PairSettings) -> Matrix:
     counts = training.item_counts(), user_counts
     targets = by_item.map(lambda block: block.keep(block.expand_rows(block.counts >= _LEAST_RATERS)))
     neighbours = cosine_neighbours(
-        targets, training.by_user, counts, training.ratings.hashes, _NEIGHBOURS, settings, "item"
+        targets, training.ratings.counted_by_user, counts, training.ratings.hashes, _NEIGHBOURS, settings, "item"
     )
 
     def regress(links: Block, mine: SparseRows, theirs: FetchedRows) -> Block:
@@ -50,7 +50,8 @@ def item_ridge(training: TrainingSet, settings: PairSettings) -> Matrix:
 
 def _median_activity(training: TrainingSet) -> float:
     """Among users who have ratings."""
-    histograms = training.user_counts.map(lambda mine: np.unique(mine[mine > 0], return_counts=True)).collect()
+    counts = training.ratings.counted_by_user.blocks.map(lambda block: block.counts)
+    histograms = counts.map(lambda mine: np.unique(mine[mine > 0], return_counts=True)).collect()
     ratings, users = np.concatenate(histograms, axis=1)
     return float(np.quantile(ratings, 0.5, weights=users, method="inverted_cdf"))
 

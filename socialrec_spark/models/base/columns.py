@@ -81,6 +81,7 @@ def cleaned(
     settings: ModelSettings,
     groups: DataFrame | None = None,
     items: DataFrame | None = None,
+    trusted: DataFrame | None = None,
     like: Mapping[str, DataFrame] = {},
 ) -> Iterator[Inputs]:
     """DataFrames, validated and cleaned as a job's files are."""
@@ -98,7 +99,9 @@ def cleaned(
         ratings = ratings.select(*(F.col(quoted(given)).alias(role) for role, given in roles.items()), *times)
     if items is not None and "item" not in items.columns:
         items = items.withColumnRenamed(names.itemCol, "item")
-    inputs = from_frames(ratings, trust, InputSettings.subset(settings), groups, items, like)
+    if trusted is not None and "user" not in trusted.columns:
+        trusted = trusted.withColumnRenamed(names.userCol, "user")
+    inputs = from_frames(ratings, trust, InputSettings.subset(settings), groups, items, trusted, like)
     try:
         yield inputs
     finally:

@@ -13,6 +13,7 @@ from socialrec_spark.engine.resources import release_unused
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.graph.trust_graph import compute_influence, influence_under_way
 from socialrec_spark.features.preparing import prepare
+from socialrec_spark.features.reputation.discounting import discounted
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.features.updating import carried_influence
 from socialrec_spark.io.storage import Location
@@ -22,6 +23,8 @@ from socialrec_spark.models.base.model import RecommenderModel
 from socialrec_spark.models.base.settings import ModelSettings
 from socialrec_spark.models.persistence.saved_folder import SavedFolder
 from socialrec_spark.settings import SearchSpace
+
+_TABLES = "trust", "groups", "items", "trusted"  # of a saved Estimator
 
 
 class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
@@ -42,6 +45,7 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
     _trust: DataFrame | None = None
     _groups: DataFrame | None = None
     _items: DataFrame | None = None
+    _trusted: DataFrame | None = None
     _start: M | None = None
 
     @classmethod
@@ -110,6 +114,18 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
         self._trust = trust
         return self
 
+    def setTrusted(self, trusted: DataFrame) -> Self:
+        """Name accounts that are known to be real. Reputation flows from them, in place of seeds chosen from the data.
+
+        Args:
+            trusted: The user column.
+
+        Returns:
+            This Estimator.
+        """
+        self._trusted = trusted
+        return self
+
     def setItems(self, items: DataFrame) -> Self:
         """Give the catalogue. Its categories inform the lists, which may then hold items that have no rating yet.
 
@@ -136,7 +152,7 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
 
     def _fit(self, dataset: DataFrame) -> M:
         settings, start, method = self.settings, self._start, self.for_feedback(self.settings)
-        with cleaned(dataset, self._trust, self.columns, settings, self._groups, self._items) as inputs:
+        with cleaned(dataset, self._trust, self.columns, settings, self._groups, self._items, self._trusted) as inputs:
             training = prepare(inputs, settings)
         with ExitStack() as meanwhile:
             if (graph := training.graph) and method.needs_influence(settings):
@@ -145,6 +161,7 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
                 meanwhile.enter_context(
                     influence_under_way(graph, settings, partial(compute_influence, graph, settings))
                 )
+            training = discounted(training, settings)
             settings = method.inherit_settings(settings, start) if start else method.choose_settings(training, settings)
             model = method.train(training, settings, start).setParams(**dict(self.columns))
         forget(training)
@@ -152,11 +169,11 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
         return model
 
     def _save_data(self, folder: Location) -> None:
-        for name, frame in (("trust", self._trust), ("groups", self._groups), ("items", self._items)):
+        for name, frame in zip(_TABLES, (self._trust, self._groups, self._items, self._trusted), strict=True):
             if frame is not None:
                 frame.write.parquet(str(folder / name))
 
     def _load_data(self, folder: SavedFolder) -> None:
-        self._trust, self._groups, self._items = (
-            folder.read_table(name) if folder.has(name) else None for name in ("trust", "groups", "items")
+        self._trust, self._groups, self._items, self._trusted = (
+            folder.read_table(name) if folder.has(name) else None for name in _TABLES
         )

@@ -20,6 +20,7 @@ from socialrec_spark.engine.matrix import Columns
 from socialrec_spark.engine.resources import collect_garbage, evaluated_once
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
+from socialrec_spark.features.reputation.discounting import discounted
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.features.updating import merged, realign, with_id_types
 from socialrec_spark.io.storage import Location
@@ -186,9 +187,11 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
         if inputs.ratings is None and inputs.trust is None:
             return self
         training, changed = merged(self.training, inputs, self.settings)
-        vocabulary = training.vocabulary
         if not changed.map(np.count_nonzero).sum():
             return self
+        if training.reputation:  # a ring may be among the new rows
+            training = discounted(training, self.settings)
+        vocabulary = training.vocabulary
         model = self.create(training, self.settings, self._refit_users(training, changed))
         model.inherits_other_ratings = self.inherits_other_ratings
         ids = [vocabulary.flagged_users(changed)]
@@ -218,11 +221,13 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
         )
 
     def _parts(self) -> dict[str, Any]:
-        graph = self.training.graph
+        graph = self.training.graph and self.training.graph.whole
         return {
             "ratings": self.training.by_user,
             "trust": graph and graph.trustees,
             "user_influence": graph and influence_table.known(graph, self.settings),
+            "reputation": self.training.reputation,
+            "counted_users": self.training.ratings.counted,
             "inherits_other_ratings": self.inherits_other_ratings,
         }
 
@@ -233,6 +238,9 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
         self.training = TrainingSet.build(
             self.vocabulary, parts["ratings"], graph, (settings.ratingMin, settings.ratingMax)
         )
+        self.training.reputation = parts.get("reputation")
+        if counted := parts.get("counted_users"):
+            self.training = self.training.counting(counted)
         self.inherits_other_ratings = parts.get("inherits_other_ratings", False)
 
     def _save_data(self, folder: Location) -> None:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from socialrec_spark.features.neighbours.cosine import SimilarUserSettings
 from socialrec_spark.features.preflight import PreparationSettings
-from socialrec_spark.features.timeline import TimeSettings
+from socialrec_spark.features.reputation.discounting import ReputationSettings
 from socialrec_spark.settings import Settings
 
 
@@ -35,7 +35,7 @@ class ServingSettings(Settings):
     """Name the trustees who rated each recommended item. This reveals who rated what."""
 
 
-class ModelSettings(ServingSettings, TimeSettings, SimilarUserSettings, PreparationSettings):
+class ModelSettings(ServingSettings, SimilarUserSettings, PreparationSettings, ReputationSettings):
     """`SocialRanker` has just these, and every rating method has them for its lists."""
 
     listTrust: bool = True

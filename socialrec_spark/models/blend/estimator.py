@@ -101,7 +101,7 @@ class Blend(RatingRecommender[BlendSettings, BlendModel]):
         if training.count < _LEAST_RATINGS:
             raise InputError(f"The blend needs at least {_LEAST_RATINGS} training ratings, and has {training.count}.")
         if settings.blendTrust:
-            influence_table(training.trust, settings)
+            influence_table(training.trust.whole, settings)
         levels, rows = out_of_fold(training, settings)
         found = {
             name: values
@@ -140,7 +140,7 @@ def _sampled(matrix: Matrix, share: float, hashes: IdHashes, seed: int) -> Matri
 def out_of_fold(training: TrainingSet, settings: FeatureSettings) -> tuple[Levels, Columns]:
     seed, folds = settings.seed ^ _FOLD_STREAM, settings.innerFolds
     hashes = training.ratings.hashes
-    sample = _sampled(training.by_user, _LEVEL_SAMPLE / training.count, hashes, seed)
+    sample = _sampled(training.ratings.counted_by_user, _LEVEL_SAMPLE / training.count, hashes, seed)
     levels = Levels.of(np.concatenate(sample.blocks.map(lambda block: block["rating"]).collect()))
     needed = folds * min(1, settings.maxTreeRows / training.count)
 

@@ -10,9 +10,8 @@ import numpy as np
 from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.matrix import Block, Columns, FetchedRows, Matrix
 from socialrec_spark.engine.memo import memoised, memoised_rows
-from socialrec_spark.engine.solvers.factors import Factors
-from socialrec_spark.engine.vector_table import VectorTable
-from socialrec_spark.engine.vocabulary import IdHashes
+from socialrec_spark.engine.solvers.factors import Factors, Ratings
+from socialrec_spark.engine.vector_table import VectorTable, counted_rows
 from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
 from socialrec_spark.features.neighbours.budget import PairSettings
 from socialrec_spark.features.neighbours.cosine import similar_items, similar_users, top_inner_products
@@ -73,16 +72,17 @@ def _asked(pairs: Matrix) -> tuple[Flags, Flags]:
 
 
 @memoised_rows
-def _agreeing(rows: Matrix, hashes: IdHashes, settings: PairSettings, side: str, only: Flags | None) -> Matrix:
+def _agreeing(rows: Matrix, ratings: Ratings, settings: PairSettings, side: str, only: Flags | None) -> Matrix:
     """Neighbours by the cosine of whole residual vectors, which unlike Pearson's grows with the overlap."""
 
     def unit(block: Block) -> Block:
         lengths = np.sqrt(row_sums(block.indptr, block["residual"] ** 2) + SMOOTHING)
         return block.with_values(value=block["residual"] / block.expand_rows(lengths))
 
-    mine, flipped = rows.select_rows(only).map(unit), rows.map(unit).transpose()
+    others = counted_rows(rows, ratings.counted) if side == "user" else rows
+    mine, flipped = rows.select_rows(only).map(unit), others.map(unit).transpose()
     counts = flipped.blocks.map(lambda block: block.counts)
-    return top_inner_products(mine, flipped, counts, hashes, _AGREEING, settings, side)
+    return top_inner_products(mine, flipped, counts, ratings.hashes, _AGREEING, settings, side)
 
 
 def _from_people(
@@ -99,7 +99,7 @@ def _from_people(
             lambda block: block.with_values(weight=block["similarity"])
         ),
         "co_pickers": similar_users(training, settings, asked),
-        "agreeing": _agreeing(by_user, training.ratings.hashes, settings, "user", asked).map(
+        "agreeing": _agreeing(by_user, training.ratings, settings, "user", asked).map(
             lambda block: block.with_values(weight=block["weight"] ** 2)
         ),
     }
@@ -115,7 +115,7 @@ def _from_people(
         parts.append(
             pairs.blocks.map(
                 lambda block, ranks: {f"{TRUST}influence": block.expand_rows(ranks[:, 0])},
-                influence_table(graph, settings).own,
+                influence_table(graph.whole, settings).own,
             )
         )
     names = list(links)
@@ -152,7 +152,7 @@ def _from_items(
     """The user's own residuals on items like this one."""
     kinds = {
         "co_picked": similar_items(training, settings, asked),
-        "agreed": _agreeing(by_item, training.ratings.hashes, settings, "item", asked),
+        "agreed": _agreeing(by_item, training.ratings, settings, "item", asked),
     }
     names = list(kinds)
 

@@ -57,7 +57,7 @@ class Profiles:
             table_of_rows(by_item, 2, _bias_and_count, biases.items.own),
         )
         traits = each_side(partial(_traits, scale, levels), *brief, len(_TRAITS) + steps)
-        totals = by_user.blocks.map(lambda block: _level_counts(block, levels).sum(axis=0)).sum()
+        totals = by_item.blocks.map(lambda block: _level_counts(block, levels).sum(axis=0)).sum()
         usual = ((totals + 1) / (totals + 1).sum()).astype(np.float32)
         level_odds = _level_odds(by_user, by_item, levels, usual)
         second_order = each_side(_second_order, *traits, len(_SECOND_ORDER))

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from socialrec_spark.errors import InputError
 from socialrec_spark.io.storage import Location, file_reader
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MANIFEST, FILE_LIST = "model.json", "files.json"
 
 type Node = dict[str, Any]

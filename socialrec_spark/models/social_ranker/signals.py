@@ -48,7 +48,7 @@ def emphases(are_counts: bool, timeline: Timeline | None, block: Block, raters: 
     above = deviations(block.indptr, np.log1p(block["rating"]) if are_counts else block["rating"])
     spread = block.expand_rows(np.sqrt(row_means(block.indptr, np.square(above))))
     liking = logistic(1.5 * np.divide(above, spread, out=np.zeros_like(above), where=spread > 0))
-    rarity = raters[block.indices, 0] ** -0.5
+    rarity = np.maximum(raters[block.indices, 0], 1) ** -0.5
     found = {"similar_items": np.ones_like(rarity), "liked_items": liking, "rare_items": rarity}
     if timeline:
         ages, newest = timeline.ages(block["time"]), np.full(len(block.ids), np.inf, np.float32)
