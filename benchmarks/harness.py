@@ -28,6 +28,7 @@ class Bench:
     native_blas: bool
     jobs: list[str]
     dates: list[str]
+    rings: list[str]
 
     def generated(self, spark: SparkSession, sample: Sample | None = None) -> Path:
         """A folder like `real`. By default a user has 25 ratings and 12 trustees, and an item 100 raters."""

@@ -28,6 +28,7 @@ BENCHMARKS = {
     "ablation": "lists",
     "dates": "tomorrow",
     "churn": "tomorrow",
+    "rings": "fakes",
     "job": "jobs",
     "layouts": "jobs",
     "every_job": "jobs",
@@ -51,6 +52,7 @@ if __name__ == "__main__":
     parser.add_argument("--peer-blocks", type=int, nargs="+", default=[2, 4, 10], help="block counts for MLlib to try")
     parser.add_argument("--jobs", nargs="+", default=[], help="for every_job, only these files of jobs/")
     parser.add_argument("--dates", nargs="+", default=[], help="for dates, the days on which to cut")
+    parser.add_argument("--rings", nargs="+", default=[], help="for rings, only these of fake_rings.RINGS")
     parser.add_argument("--native-blas", action="store_true", help="let MLlib use the system's BLAS")
     parser.add_argument("--keep", type=Path, help="keep generated data in this folder, for the next run")
     options = parser.parse_args()
@@ -69,6 +71,7 @@ if __name__ == "__main__":
             options.native_blas,
             options.jobs,
             options.dates,
+            options.rings,
         )
         try:
             for name in options.names:

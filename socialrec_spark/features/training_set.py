@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from pyspark.sql import DataFrame
 
-from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.factors import Ratings, Scale
@@ -95,6 +95,11 @@ class TrainingSet:
         graph = self.graph.counting(counted) if self.graph else None
         training = self.build(self.vocabulary, self.by_user, graph, self.bounds, counted)
         return replace(training, reputation=self.reputation)
+
+    def discounted_flags(self) -> Flags:
+        if counted := self.ratings.counted:
+            return counted.own.map(lambda rows: rows[:, 0] == 0)
+        return self.user_counts.map(lambda counts: np.zeros(len(counts), bool))
 
     @property
     def by_user(self) -> Matrix:

@@ -55,10 +55,9 @@ def publish_discounts(run: Run, model: RecommenderModel) -> None:
     if not (training.reputation and model.settings.useReputation):
         return
     found: dict[str, Any] = {"share": 0.0, "ratings": 0, "accounts": 0, "items": []}
-    if counted := training.ratings.counted:
-        flags = counted.own.map(lambda rows: rows[:, 0] == 0)
-        users = run.publish("discounted_users", lambda: training.vocabulary.flagged_users(flags))
-        found = {"accounts": users.count()} | discounted_ratings(training, flags)
+    if training.ratings.counted:
+        users = run.publish("discounted_users", model.discountedUsers)
+        found = {"accounts": users.count()} | discounted_ratings(training)
         log.warning(
             "%s accounts with little reputation agree suspiciously. Their ratings, %.2f%% of all, are discounted.",
             f"{found['accounts']:,}",

@@ -8,7 +8,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from socialrec_spark.data.clean import union
-from socialrec_spark.engine.blocks import Flags
 from socialrec_spark.engine.frames import to_frame
 from socialrec_spark.engine.matrix import Block, Columns
 from socialrec_spark.features.training_set import TrainingSet
@@ -45,9 +44,12 @@ def most_listed(lists: DataFrame, catalogue: DataFrame) -> list[dict[str, Any]]:
     return [row.asDict() for row in top.select(F.col("item").cast("string"), "title", "category", "lists").collect()]
 
 
-def discounted_ratings(training: TrainingSet, is_discounted: Flags) -> dict[str, Any]:
+def discounted_ratings(training: TrainingSet) -> dict[str, Any]:
     """Their number and share, and the items that lost most of them, with the mean rating lost and the number kept."""
-    vocabulary, by_item = training.vocabulary, training.by_user.select_rows(is_discounted).transpose().store()
+    vocabulary, by_item = (
+        training.vocabulary,
+        training.by_user.select_rows(training.discounted_flags()).transpose().store(),
+    )
 
     def losses(block: Block, kept: np.ndarray) -> Columns:
         means = row_means(block.indptr, block["rating"])

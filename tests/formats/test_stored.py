@@ -15,8 +15,8 @@ import socialrec_spark as socialrec
 from socialrec_spark.cli.main import main
 from socialrec_spark.engine.vocabulary import IdHashes, Vocabulary
 
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = FORMATS = [
-    Path(__file__).parent / f"format_{number}" for number in (1, 2, 3, 4)
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = FORMATS = [
+    Path(__file__).parent / f"format_{number}" for number in (1, 2, 3, 4, 5)
 ]
 MODELS = {
     "trust_wmf": "TrustWMFModel",
@@ -31,6 +31,7 @@ MODELS = {
     "social_ranker_trees": "SocialRankerModel",
     "folded_in": "TrustWMFModel",
     "timed": "TrustWMFModel",
+    "discounted": "TrustWMFModel",
 }
 TOP = 5
 
@@ -46,7 +47,12 @@ def assert_same(found, expected):
 def length_of(folder, name):
     """CI opens a model of each method of format 1, and the one kind that is new in each later format."""
     if folder != FORMAT_1:
-        is_new = name == {FORMAT_2: "social_ranker", FORMAT_3: "social_ranker_trees", FORMAT_4: "timed"}[folder]
+        is_new = (
+            name
+            == {FORMAT_2: "social_ranker", FORMAT_3: "social_ranker_trees", FORMAT_4: "timed", FORMAT_5: "discounted"}[
+                folder
+            ]
+        )
         return pytest.mark.medium if is_new else pytest.mark.slow
     if name in ("kgr_given_groups", "influence_mf_paper"):
         return pytest.mark.slow

@@ -51,6 +51,7 @@ def write_models(train, timed, items, test, trust, groups):
         "social_ranker_trees": SocialRanker(listRank=8, blocks=2).setTrust(trust),
         "folded_in": TrustWMF(rank=3, **QUICK).setTrust(trust),
         "timed": TrustWMF(rank=3, maxPerCategory=2, **QUICK).setTrust(trust).setItems(items),
+        "discounted": TrustWMF(rank=3, **QUICK).setTrust(trust),
         "influence_mf": InfluenceMF(rank=3, **QUICK).setTrust(trust),
         "influence_mf_paper": InfluenceMF(rank=3, form="paper", **QUICK).setTrust(trust),
         "kgr": KGR(**QUICK).setTrust(trust),
@@ -58,13 +59,14 @@ def write_models(train, timed, items, test, trust, groups):
         "blend": Blend(rank=3, innerFolds=3, maxTrees=12, learningRate=0.3, **QUICK).setTrust(trust),
         "weighted_als": WeightedALS(rank=3, blocks=2),
     }
+    ring = train.sparkSession.range(200).selectExpr("concat('fake', id)", "11", "float(1)")
     estimators["trust_wmf"].save("estimator")
     for name, estimator in estimators.items():
         always_trees = patch.multiple(
             learning, _LEAST_FOR_TREES=0, _weight_of_trees=lambda _: 1.0
         )  # so few users would get none
         with always_trees if name.endswith("trees") else nullcontext():
-            model = estimator.fit(timed if name == "timed" else train)
+            model = estimator.fit({"timed": timed, "discounted": train.union(ring)}.get(name, train))
         if name == "folded_in":
             model = model.foldIn(test.where("user IN ('u1', 'u5')"))
         answers = {"predictions": model.transform(test)}

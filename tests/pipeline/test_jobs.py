@@ -44,7 +44,7 @@ def test_tables_have_their_columns(run):
         "predictions": "user item rating prediction fold basis",
         "metrics": "model fold segment metric value rows",
         "recommendations": "user rank item score trusted_raters led_by predicted_rating because_of",
-        "influence": "user pagerank",
+        "influence": "user pagerank reputation",
         "neighbours": "user neighbour similarity overlap",
         "pseudo_ratings": "user item trust_rating trustees neighbour_rating neighbours rating weight",
         "pair_predictions": "user item prediction basis",

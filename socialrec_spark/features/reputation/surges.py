@@ -20,7 +20,9 @@ from socialrec_spark.kernels.sparse import row_indices
 # Below each level lies this share of all reputation. A ring has little of that, so its size cannot move a level.
 _LEVEL_SHARES = 0.002, 0.02, 0.1
 _DOUBLINGS, _STEPS_PER_DOUBLING = 64, 16  # of the histogram in which levels are found
-_TOLERANCE, _SPARE_REPUTABLE, _SPARE_UNPROVEN = 6, 8, 3  # of a cell's allowance
+_TOLERANCE, _SPARE_UNPROVEN = 6, 3  # of a cell's allowance
+_SPARE_REPUTABLE = np.array([[2], [4], [8]])  # by level: honest audiences differ more in how many reach a high one
+_STEEPNESS = 6  # a sudden drop at the allowance would switch an item's raters on and off from night to night
 _DOUBTED = 2  # reputable raters of a surge, who may be fakes that real users were fooled into trusting
 _BANDS, _RECENT_SHARE = 3, 0.2
 _ROUNDS = 3
@@ -45,7 +47,7 @@ class Cells:
     def surplus_raters(self, usual: np.ndarray, least_excess: float, hashes: np.ndarray) -> np.ndarray:
         """The least reputable of each surge. The larger it is, the fewer stay, down to the usual number."""
         excess = self.excess(usual)
-        staying = np.maximum(self.unproven / np.maximum(excess, 1) ** 3, usual * (self.reputable - _DOUBTED))
+        staying = np.maximum(self.unproven / np.maximum(excess, 1) ** _STEEPNESS, usual * (self.reputable - _DOUBTED))
         room = np.where(excess > least_excess, self.reputable + staying, np.inf).min(axis=0)[self.cell]
         rows = np.flatnonzero(np.isfinite(room))
         ties = uniform(_TIE_STREAM, hashes[self.rater[rows]])

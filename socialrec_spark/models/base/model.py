@@ -170,6 +170,14 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
         """
         return self._nested(self.recommend(numItems, dataset))
 
+    def discountedUsers(self) -> DataFrame:
+        """The accounts whose rows serve only their own results, as they look like part of a ring of fakes.
+
+        Returns:
+            `user`. On honest data it is usually empty.
+        """
+        return self.vocabulary.flagged_users(self.training.discounted_flags())
+
     def foldIn(self, ratings: DataFrame | None = None, trust: DataFrame | None = None) -> Self:
         """Take in new rows without training again. KGR and the paper's form of `InfluenceMF` cannot.
 

@@ -11,10 +11,12 @@ from pyspark.sql import DataFrame
 from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Columns, Matrix
-from socialrec_spark.engine.memo import forget
+from socialrec_spark.engine.memo import forget, memoised
 from socialrec_spark.engine.solvers.top import heap_entries, top_k_scores
+from socialrec_spark.engine.vector_table import counted_rows
 from socialrec_spark.engine.vocabulary import decode
 from socialrec_spark.errors import InputError
+from socialrec_spark.features.graph.trust_graph import TrustGraph
 from socialrec_spark.features.training_set import TrainingSet, Validation
 from socialrec_spark.kernels.sparse import rank_in_row
 from socialrec_spark.models.base.columns import joined_by_pair, nested, pairs_frame, with_results
@@ -162,6 +164,7 @@ class KGR(RatingRecommender[KGRSettings, KGRModel]):
 
     @classmethod
     def choose_settings(cls, training: TrainingSet, settings: KGRSettings) -> KGRSettings:
+        training = _without_discounted(training)
         settings = settings.replace(maxGroupSize=settled_size(training, settings))
         if settings.shrinkage is not None:
             return settings
@@ -172,7 +175,8 @@ class KGR(RatingRecommender[KGRSettings, KGRModel]):
 
     @classmethod
     def train(cls, training: TrainingSet, settings: KGRSettings, start: KGRModel | None = None) -> KGRModel:
-        return KGRModel.create(training, settings, fit_mapping(training, settings.replace(shrinkage=None)))
+        mapping = fit_mapping(_without_discounted(training), settings.replace(shrinkage=None))
+        return KGRModel.create(training, settings, mapping)
 
     @classmethod
     def without_trust(cls, settings: KGRSettings) -> KGRSettings:
@@ -186,6 +190,17 @@ class KGR(RatingRecommender[KGRSettings, KGRModel]):
             "degree": (1, 2) if settings.kernel == "poly_gaussian" else (2, 16),
             "shrinkage": (0.01, 100),
         }
+
+
+def _without_discounted(training: TrainingSet) -> TrainingSet:
+    """The kernel is symmetric, so here a row cannot serve its own account alone."""
+    return _counted_only(training) if training.ratings.counted else training
+
+
+@memoised
+def _counted_only(training: TrainingSet) -> TrainingSet:
+    graph = TrustGraph(training.vocabulary, counted_rows(training.trust.trustees, training.ratings.counted))
+    return TrainingSet.build(training.vocabulary, training.ratings.counted_by_user.store(), graph, training.bounds)
 
 
 def _best_shrinkage(validation: Validation, settings: KGRSettings, usual: float) -> float:

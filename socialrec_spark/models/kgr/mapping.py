@@ -78,10 +78,6 @@ def estimate(evidence: Columns, shrinkage: float) -> Columns:
 
 @memoised
 def fit_mapping(people: TrainingSet, settings: KGRSettings) -> KernelMapping:
-    if people.ratings.counted:  # the kernel is symmetric, so a row cannot serve its own account alone
-        people = TrainingSet.build(
-            people.vocabulary, people.ratings.counted_by_user.store(), people.graph, people.bounds
-        )
     rated = people if settings.personal else grouped(people, settings)
     exact = is_exact(rated.vocabulary.shape[0 if settings.item_blocks else 1], settings)
     require_room(rated.count, settings)
