@@ -115,10 +115,10 @@ def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark, monkeypatch)
 @pytest.mark.medium
 def test_a_stored_run_opens_whole(spark, folder):
     run = socialrec.open_run(spark, str(folder / "run"))
-    assert len(run.tables) == (7 if folder == FORMAT_4 else 6)
+    assert len(run.tables) == (7 if folder >= FORMAT_4 else 6)
     for table in run.tables:
         assert getattr(run, table).count() == len(pd.read_parquet(folder / "run" / table)) > 0
-    assert run.results.RMSE["trust_wmf"] == pytest.approx(0.8858 if folder == FORMAT_4 else 0.8496, abs=1e-4)
+    assert run.results.RMSE["trust_wmf"] == pytest.approx(0.8858 if folder >= FORMAT_4 else 0.8496, abs=1e-4)
     assert run.results.RMSE["trust_wmf"] == pytest.approx(rmse(read(folder / "run", "predictions")))
     assert run.settings["rank"] == 3
     train = pd.read_parquet(folder / "inputs/train.parquet")
