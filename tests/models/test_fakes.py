@@ -31,7 +31,7 @@ def with_discounted(spark, ratings, trust, settings):
 @pytest.mark.parametrize(
     ("method", "own"),
     [
-        pytest.param(TrustWMF, {"influenceExponent": 0}, marks=pytest.mark.medium, id="trust_wmf"),
+        pytest.param(TrustWMF, {"influenceExponent": 0}, marks=slow, id="trust_wmf"),
         pytest.param(TrustWMF, {"solver": "sgd", "neighbourWeight": 0, "trustWeight": 0}, marks=slow, id="sgd"),
         pytest.param(InfluenceMF, {"influenceExponent": 0}, marks=slow, id="influence_mf"),
         pytest.param(InfluenceMF, {"influenceExponent": 0, "form": "paper"}, marks=slow, id="paper_form"),
