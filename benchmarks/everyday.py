@@ -33,7 +33,9 @@ def newcomers(bench: Bench) -> None:
     audience, held_out = Audience(hidden), train.union(test).join(hidden, "user")
     popular = baseline_lists(model.training, 10, audience)["popularity"]
     lists = {"ours": model.lists(audience, ServingSettings()), "popular": popular}
-    ours, popular = (row[3] for row in list_metrics(model.training, held_out, lists, 10) if row[1:3] == ("all", "ndcg"))
+    ours, popular = (
+        row[3] for row in list_metrics(model.training, held_out, lists, 10).figures if row[1:3] == ("all", "ndcg")
+    )
     print(f"NDCG@10 of {hidden.count()} newcomers: {ours:.4f}; popularity {popular:.4f} ({ours / popular - 1:+.0%})")
 
 

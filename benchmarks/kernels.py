@@ -31,7 +31,7 @@ def _als(bench: Bench, by_user: scipy.sparse.csr_matrix, rank: int) -> None:
         matrices = by_user, by_user.T.tocsr()
         for side in (0, 1) * _PASSES:
             matrix, other = matrices[side], vectors[1 - side]
-            rows = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
+            rows = matrix.indptr.astype(np.int64), matrix.indices, matrix.data / (matrix.data - 1), matrix.data - 1
             vectors[side] = solve_implicit(*rows, other, vectors[side], other.T @ other, 10.0, 3)
 
     def theirs() -> None:

@@ -13,6 +13,9 @@ from pyspark.sql import SparkSession
 BENCHMARKS = {
     "fit": "als",
     "top": "als",
+    "implicit_fit": "als",
+    "trustees": "suggestions",
+    "extras": "suggestions",
     "traffic": "traffic",
     "neighbours": "stages",
     "sampled_neighbours": "stages",

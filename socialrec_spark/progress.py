@@ -1,6 +1,7 @@
-"""Named stages: in the log, in Spark's UI, and in a run's table of times."""
+"""A run's few phases, for the console; and its many stages, for the detailed log, Spark's UI and the table of times."""
 
 import logging
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pyspark.sql import SparkSession
+from tqdm import tqdm
 
 log = logging.getLogger(__name__)
+"""Stages and steps. A job's plain log leaves them out unless it is verbose."""
+_phases = logging.getLogger("socialrec_spark.phases")
 
 
 @dataclass
@@ -23,6 +27,31 @@ class Journal:
 
 _journal: ContextVar[Journal | None] = ContextVar("journal", default=None)
 _open: ContextVar[tuple[str, ...]] = ContextVar("open stages", default=())
+_bar: ContextVar[tqdm | None] = ContextVar("progress bar", default=None)
+
+
+@contextmanager
+def progress_bar(is_shown: bool) -> Iterator[None]:
+    """The phases inside the block move it, and the stages label it."""
+    shape = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"  # phases are too uneven to tell the time that is left
+    with tqdm(total=1, bar_format=shape, leave=False, disable=not is_shown, ncols=80) as bar:
+        token = _bar.set(bar if is_shown else None)
+        try:
+            yield
+        finally:
+            _bar.reset(token)
+
+
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
+def phase(name: str, share_done: float) -> None:
+    """`share_done` is about how much of the work lies before it."""
+    _phases.info("%s", name)
+    if (bar := _bar.get()) is not None:
+        bar.n = share_done
+        bar.set_description_str(name)
 
 
 @contextmanager
@@ -50,6 +79,8 @@ def stage(name: str) -> Iterator[None]:
     context = spark.sparkContext if isinstance(spark, SparkSession) else None
     log.info("%s%s", "  " * len(outer), name)
     token = _open.set((*outer, name))
+    if (bar := _bar.get()) is not None:
+        bar.set_description_str(": ".join(_open.get()))
     description = context and context.getLocalProperty("spark.job.description")
     if context:
         context.setJobDescription(" / ".join(_open.get()))
@@ -69,3 +100,5 @@ def stage(name: str) -> Iterator[None]:
 def step(message: str, *values: object) -> None:
     """A line of progress inside the current stage."""
     log.info("  " * len(_open.get()) + message, *values)
+    if (bar := _bar.get()) is not None:
+        bar.refresh()

@@ -35,7 +35,7 @@ _INPUTS = {
     "trusted": "accounts known to be real, from which reputation flows; by default chosen from the data",
     "users": "make lists only for these users",
     "allowed": "recommend only these items",
-    "blocked": "never recommend these items",
+    "blocked": "never recommend these items; with a user column too, not to that user",
 }
 _SHORTCUTS = {
     "--ratings-columns": ("ratingsColumns", "ROLES", "column roles by position, as in user,item,_,rating,time"),
@@ -59,7 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.job in JOBS:
             request = _request(options)
-            configure_logging(request.settings(OperationSettings).logFormat)
+            operation = request.settings(OperationSettings)
+            configure_logging(operation.logFormat, operation.verbose)
             execute(request)
         elif not remove_other_versions():
             install_jars(start_session("1g"))

@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from socialrec_spark.data.columns import ID_SPACES, InputSchema, Table, choose_columns
+from socialrec_spark.data.columns import ID_SPACES, InputSchema, Table, choose_columns, schema_for
 from socialrec_spark.data.ids import always_fits, cast_id, common_type
 from socialrec_spark.data.rows import HARMLESS, SEPARATOR, parse_rows
 from socialrec_spark.data.sources import InputSettings
@@ -47,7 +47,7 @@ class Cleaned:
         for key in self.schema.keys:
             space, stored = ID_SPACES[key], self.id_type(key)
             if space in misfits and not always_fits(stored, targets[space]):
-                misfits[space] |= cast_id(F.col(key), stored, targets[space]).isNull()
+                misfits[space] |= cast_id(F.col(key), stored, targets[space]).isNull() & F.col(key).isNotNull()
         kind = F.substring_index("note", SEPARATOR, 1)
         band = F.when(F.col("note").isNull(), F.signum(value) * (F.rint(16 * F.log2(F.abs(value))) + 20000))
         return self.settled.groupBy(F.lit(self.schema.name).alias("input"), kind.alias("kind"), band.alias("band")).agg(
@@ -118,6 +118,7 @@ class Cleaned:
 
 def clean(tables: Sequence[Table], schema: InputSchema, label: str, settings: InputSettings) -> Cleaned:
     """Plan the cleaning of one input, and mark it for caching. No rows are cleaned until it is tallied."""
+    schema = schema_for(tables[0], schema)
     choices = [choose_columns(table, schema) for table in tables]
     if any(chosen.keys() != choices[0].keys() for chosen in choices):
         raise InputError(f"its files have different columns: {sorted({', '.join(chosen) for chosen in choices})}")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import DataType, DateType, TimestampNTZType, TimestampType
@@ -55,6 +55,7 @@ class InputSchema:
     needs_value: bool = False
     spec: str | None = None
     texts: tuple[str, ...] = ()  # optional, and kept as text
+    nullable: tuple[str, ...] = ()  # keys that a row may leave empty
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -107,6 +108,14 @@ class Table:
             look for look, form in _LOOKS.items() if 2 * sum(bool(re.fullmatch(form, c)) for c in cells) > len(cells)
         )
         return next(fits, "text")
+
+
+def schema_for(table: Table, schema: InputSchema) -> InputSchema:
+    """Blocked items may come with the user whom each is blocked for."""
+    if schema.name != "blocked" or table.width == 1:
+        return schema
+    has_user = any(role_of(name, ["user"]) for name in table.names) if table.names else table.width == 2
+    return replace(schema, keys=("user", "item"), nullable=("user",)) if has_user else schema
 
 
 def quoted(name: str) -> str:

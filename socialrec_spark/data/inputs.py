@@ -70,6 +70,12 @@ class Inputs:
         table = self.ids[space]
         return table.where(" OR ".join(f"`{name}` > 0" for name in names if name in table.columns)).select("id")
 
+    def distrusted_pairs(self) -> DataFrame | None:
+        """`truster, trustee`, or None if there are none."""
+        if self.distrust is None or "distrust" not in self.summary["trust"]:
+            return None
+        return self.distrust.select("truster", "trustee")
+
     def release(self) -> None:
         for frame in self.cached:
             frame.unpersist()

@@ -30,7 +30,7 @@ def count_ids(inputs: Mapping[str, DataFrame]) -> dict[str, DataFrame]:
                 inputs[name].select(key, F.lit(n)) for n, name in enumerate(names) for key in _keys(inputs[name], space)
             ]
             counts = [F.count_if(F.col("input") == n).alias(name) for n, name in enumerate(names)]
-            counted[space] = union(marked).toDF("id", "input").groupBy("id").agg(*counts)
+            counted[space] = union(marked).toDF("id", "input").dropna().groupBy("id").agg(*counts)
     return counted
 
 

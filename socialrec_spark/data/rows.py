@@ -25,6 +25,8 @@ def parse_rows(table: Table, chosen: dict[str, int], schema: InputSchema, settin
     """The columns of `schema` that were chosen, with the value named `value`, and `note`: null in a good row."""
     is_text = table.separator is not None
     parsed = {key: F.col(f"_c{chosen[key]}") for key in schema.keys}
+    for key in schema.nullable:
+        parsed[key] = F.when(~F.trim(parsed[key].cast("string")).isin("", *_WORDS_FOR_NULL), parsed[key])
     if schema.value in chosen:
         parsed[schema.value] = values.number(table, chosen[schema.value], settings)
     if "time" in chosen:
@@ -35,6 +37,7 @@ def parse_rows(table: Table, chosen: dict[str, int], schema: InputSchema, settin
 
     faults = _line_faults(table) if is_text else []
     for key, stored in types.items():
+        faults += [] if key in schema.nullable else [(F.col(f"_{key}").isNull(), f"the {key} is missing")]
         faults += _id_faults(key, stored, is_text)
         faults += _list_faults(table, chosen, key) if isinstance(stored, T.StringType) else []
     if schema.value in chosen:
@@ -99,7 +102,7 @@ def _id_faults(key: str, stored: T.DataType, is_text: bool) -> list[tuple[Column
     if not isinstance(stored, ID_TYPES):
         raise InputError(f"the {key} column holds {stored.simpleString()}; ids must be text, numbers or bytes")
     column, missing = F.col(f"_{key}"), f"the {key} is missing"
-    faults = [(column.isNull(), missing)]
+    faults = []
     if isinstance(stored, T.FloatType | T.DoubleType):
         exact = 2.0 ** (24 if isinstance(stored, T.FloatType) else 53)
         faults += [(F.isnan(column), missing), (F.abs(column) >= exact, f"the {key} is too large for an exact float")]

@@ -93,6 +93,9 @@ class Block:
         """The same entries with these values instead."""
         return replace(self, values=values)
 
+    def union(self, *others: Block) -> Block:
+        return Block.pack(self.ids, self.step, concatenate([block.entries() for block in (self, *others)]))
+
     def keep(self, wanted: np.ndarray) -> Block:
         chosen = np.flatnonzero(wanted)
         used, indices = compact(self.indices[chosen])
@@ -162,8 +165,7 @@ class Matrix:
 
     def union(self, *others: Matrix) -> Matrix:
         """The entries of all, which have the same values. A pair that is in two of them stands twice."""
-        joined = self.entries().map(lambda *parts: concatenate([*parts]), *(other.entries() for other in others))
-        return Matrix.pack(joined, self.shape)
+        return self.map(Block.union, *(other.blocks for other in others))
 
     def resized(self, shape: tuple[int, int], partitioning: Partitioning) -> Matrix:
         """The same entries in a shape that is no smaller."""

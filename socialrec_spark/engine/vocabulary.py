@@ -70,6 +70,7 @@ class Vocabulary:
     groups: DataFrame | None = None  # `group` and `user`, if the user gave their own
     catalogue: DataFrame | None = None  # `item`, `category` and `title`
     hashes_ids: bool = True  # models of formats 1 to 3 drew by position, and their answers must stay
+    distrust: DataFrame | None = None  # `truster` and `trustee`, so that nobody is suggested to those who distrust them
     trusted: DataFrame | None = None  # `user`: the accounts known to be real, while a model is trained
 
     @classmethod

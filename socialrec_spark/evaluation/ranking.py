@@ -1,6 +1,7 @@
 """How good lists are, over the whole catalogue and every held-out user."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -8,6 +9,7 @@ from pyspark.sql import DataFrame
 from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.frames import to_columns
 from socialrec_spark.engine.matrix import Columns, concatenate, partition_by_row
+from socialrec_spark.evaluation.bootstrap import CLUSTERS
 from socialrec_spark.features.training_set import COLD_BELOW, TrainingSet
 from socialrec_spark.kernels.choice import ndcg
 from socialrec_spark.kernels.sparse import find, indptr_of, pair_keys, rank_in_row
@@ -17,10 +19,15 @@ _METRICS = "ndcg", "precision", "recall", "map", "hit_rate", "novelty"
 _SEGMENTS = {"all": np.inf, "cold_users": COLD_BELOW, "users_0": 1}  # users with fewer training ratings than this
 
 
+class ListScores(NamedTuple):
+    figures: list[tuple[str, str, str, float, int]]  # model, segment, metric, value and users
+    clusters: dict[str, np.ndarray]  # for each model and cluster of users: their number, and the sum of their NDCG
+
+
 def list_metrics(
     training: TrainingSet, held_out: DataFrame, lists: Mapping[str, Blocks[Columns]], top: int
-) -> list[tuple[str, str, str, float, int]]:
-    """(model, segment, metric, value, users), from each model's entries with `row`, `column`, `rank` and `popularity`.
+) -> ListScores:
+    """From each model's entries with `row`, `column`, `rank` and `popularity`.
 
     Each held-out item is a hit, whatever its rating.
     """
@@ -32,16 +39,18 @@ def list_metrics(
         lambda users, items: [np.count_nonzero(users), np.isfinite(items).sum()], listable_counts(training)
     ).sum()
 
-    def totals(listed: Columns, held: Columns, known: np.ndarray) -> np.ndarray:
+    def totals(listed: Columns, held: Columns, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, values = per_person(listed, held, top, raters)
         chosen = [values[known[rows // count] < below] for below in _SEGMENTS.values()]
-        return np.array([[np.nansum(part, axis=0), np.isfinite(part).sum(axis=0)] for part in chosen])
+        cluster = np.unique(held["person"]) % CLUSTERS
+        by_cluster = np.column_stack([np.bincount(cluster, added, CLUSTERS) for added in (None, values[:, 0])])
+        return np.array([[np.nansum(part, axis=0), np.isfinite(part).sum(axis=0)] for part in chosen]), by_cluster
 
     def shown(listed: Columns, held: Columns) -> Iterator[tuple[int, Columns]]:
         return partition_by_row({"row": np.unique(listed["column"][np.isin(listed["row"], held["row"])])}, count)
 
-    def with_coverage(sums: np.ndarray, pieces: list[Columns]) -> tuple[np.ndarray, int]:
-        return sums, len(np.unique(concatenate(pieces)["row"]))
+    def with_coverage(sums: tuple[np.ndarray, np.ndarray], pieces: list[Columns]) -> tuple[np.ndarray, np.ndarray, int]:
+        return *sums, len(np.unique(concatenate(pieces)["row"]))
 
     measured = [
         entries.map(totals, held_rows, training.user_counts).map(
@@ -50,9 +59,9 @@ def list_metrics(
         for entries in lists.values()
     ]
     by_block = measured[0].map(lambda *models: models, *measured[1:]).collect()
-    found = []
+    found, clusters = [], {}
     for model, parts in zip(lists, zip(*by_block, strict=True), strict=True):
-        sums, items = (np.sum(values, axis=0) for values in zip(*parts, strict=True))
+        sums, clusters[model], items = (np.sum(values, axis=0) for values in zip(*parts, strict=True))
         for segment, (added, counts) in zip(_SEGMENTS, sums, strict=True):
             figures = zip(_METRICS, added, counts, strict=True)
             found += [
@@ -61,7 +70,7 @@ def list_metrics(
                 if users
             ]
         found.append((model, "all", "coverage", float(items / catalogue), int(sums[0, 1, 0])))
-    return found
+    return ListScores(found, clusters)
 
 
 def per_person(listed: Columns, held: Columns, top: int, raters: int) -> tuple[np.ndarray, np.ndarray]:

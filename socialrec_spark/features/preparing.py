@@ -37,7 +37,7 @@ def index(inputs: Inputs, settings: PreparationSettings) -> Vocabulary:
         vocabulary = Vocabulary.build(settings, inputs.count("ratings", "trust"), *ids)
         vocabulary.partitioning = preflight(inputs, vocabulary, settings)
         vocabulary.groups, vocabulary.catalogue = kept_copy(inputs.groups), kept_copy(inputs.items)
-        vocabulary.trusted = kept_copy(inputs.trusted)
+        vocabulary.trusted, vocabulary.distrust = kept_copy(inputs.trusted), kept_copy(inputs.distrusted_pairs())
     return vocabulary
 
 

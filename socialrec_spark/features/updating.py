@@ -23,7 +23,7 @@ from socialrec_spark.errors import InputError
 from socialrec_spark.features.graph.pagerank import InfluenceSettings
 from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
 from socialrec_spark.features.preflight import PreparationSettings
-from socialrec_spark.features.preparing import pack_edges, pack_ratings
+from socialrec_spark.features.preparing import kept_copy, pack_edges, pack_ratings
 from socialrec_spark.features.timeline import measure_times
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.sparse import find, pair_keys, row_sums
@@ -73,9 +73,18 @@ def _extended(old: TrainingSet, new: Inputs, settings: PreparationSettings) -> V
     if new.ratings is not None:
         named.append(new.ratings.select("user"))
         items = items.extended(new.ratings.select("item"), partitioning)
-    return replace(
-        old.vocabulary, partitioning=partitioning, users=users.extended(union(named), partitioning), items=items
-    )
+    users = users.extended(union(named), partitioning)
+    distrust = _with_new_distrust(old.vocabulary.distrust, new.distrusted_pairs())
+    return replace(old.vocabulary, partitioning=partitioning, users=users, items=items, distrust=distrust)
+
+
+def _with_new_distrust(old: DataFrame | None, new: DataFrame | None) -> DataFrame | None:
+    """`old` itself if nothing is added."""
+    if old is None or new is None:
+        return old if new is None else kept_copy(new)
+    known = with_id_types(old, {"user": new.schema["truster"].dataType})
+    added = new.subtract(known)
+    return old if added.isEmpty() else kept_copy(known.union(added))
 
 
 def _timed_like(old: TrainingSet, ratings: DataFrame) -> DataFrame:

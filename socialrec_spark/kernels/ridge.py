@@ -8,6 +8,7 @@ from socialrec_spark.kernels.jit import helper, kernel
 from socialrec_spark.kernels.simd import lanes_for, load, padded, plus, prefetch, store, times, total
 
 _LOOK_AHEAD = 12
+_LEAST_STRENGTH = 0.1  # of the mean; without a constant penalty, a weak direction would be stretched without bound
 _SOLVED = 1e-12  # of the first squared residual: the limit of float32
 
 
@@ -21,18 +22,20 @@ def solve_rows(
     penalties: np.ndarray,
     steps: int,
     centres: np.ndarray | None = None,
-    biased: bool = True,
+    diagonals: np.ndarray | None = None,
 ) -> np.ndarray:
     """Minimise Σ w·(target − x·other)² + Σ penalty·(x − centre)² by conjugate gradients from `start`.
 
-    `penalties` has two columns: for a vector's first entry and for the rest. If `biased`, first entries
-    are biases, which are added rather than multiplied. `centres` has a row for each row, or one for all.
+    `penalties` has two columns: for a vector's first entry, which is a bias, and for the rest. Biases are added
+    rather than multiplied. `centres` has a row for each row, or one for all.
+    With two rows of `diagonals` there are no biases, and each column of `penalties` multiplies one of those rows.
     """
     design, solution = padded(other), padded(start)
     offsets = np.zeros(len(design), np.float32)
-    if biased:
+    if diagonals is None:
         offsets[:], design[:, 0] = other[:, 0], 1
-    masks = padded(np.array([np.arange(start.shape[1]) == 0, np.arange(start.shape[1]) > 0]))
+        diagonals = np.array([np.arange(start.shape[1]) == 0, np.arange(start.shape[1]) > 0])
+    masks = padded(diagonals)
     _solve(
         indptr,
         indices,
@@ -53,26 +56,27 @@ def solve_rows(
 def solve_implicit(
     indptr: np.ndarray,
     indices: np.ndarray,
-    confidence: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
     other: np.ndarray,
     start: np.ndarray,
     gram: np.ndarray,
     penalty: float,
     steps: int,
+    row_penalties: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The step of Hu, Koren and Volinsky (2008): entries are ones with a confidence above 1, the rest zeros.
+    """The step of Hu, Koren and Volinsky (2008): `solve_rows` without biases, and with x·gram·x added to the loss.
 
-    The zeros add x·gram·x to the loss. In the basis that whitens gram + penalty, that is a plain ridge penalty of 1.
+    That term stands for all the pairs without an entry. In the basis that whitens gram + penalty, it is a plain ridge
+    penalty, and conjugate gradients need few steps. `row_penalties` add to `penalty`.
     """
     strengths, basis = np.linalg.eigh(gram.astype(np.float64))
-    roots = np.sqrt(np.maximum(strengths, 0) + penalty)
-    shrink, grow = (basis / roots).astype(np.float32), (basis * roots).astype(np.float32)
-    weights = confidence - np.float32(1)
-    ones = np.ones((len(start), 2))
-    solved = solve_rows(
-        indptr, indices, confidence / weights, weights, other @ shrink, start @ grow, ones, steps, biased=False
-    )
-    return solved @ shrink.T
+    strengths = np.maximum(strengths, 0) + penalty
+    squares = strengths if row_penalties is None else strengths + max(strengths.mean() * _LEAST_STRENGTH, 1e-30)
+    shrink, grow = (basis / np.sqrt(squares)).astype(np.float32), (basis * np.sqrt(squares)).astype(np.float32)
+    penalties = np.column_stack([np.ones(len(start)), np.zeros(len(start)) if row_penalties is None else row_penalties])
+    problem = indptr, indices, targets, weights, other @ shrink, start @ grow, penalties
+    return solve_rows(*problem, steps, diagonals=np.array([strengths / squares, 1 / squares])) @ shrink.T
 
 
 @helper

@@ -12,6 +12,7 @@ from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.matrix import Block, Columns, Matrix
 from socialrec_spark.engine.solvers.factors import Factors, rmse
 from socialrec_spark.engine.solvers.logistic import LogisticFactors
+from socialrec_spark.engine.vector_table import Sides
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.factorisation import fit_biases
 from socialrec_spark.features.training_set import TrainingSet, ValidationSettings
@@ -77,6 +78,12 @@ class RatingModel[S: RatingSettings, P](RecommenderModel[S, P]):
 
     def lists(self, audience: Audience, serving: ServingSettings) -> Blocks[Columns]:
         return self.fitRanker().lists(audience, serving, self.rating_filter())
+
+    def candidates(self, audience: Audience, serving: ServingSettings) -> Blocks[Columns]:
+        return self.fitRanker().candidates(audience, serving, self.rating_filter())
+
+    def embeddings(self) -> Sides:
+        return self.fitRanker().embeddings()
 
     def ranker_validation(self) -> dict[str, Any] | None:
         return self._ranker.ranker_validation() if self._ranker else None

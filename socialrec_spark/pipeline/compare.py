@@ -24,7 +24,8 @@ from socialrec_spark.models.rating import RatingModel, RatingRecommender
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.pipeline.request import Request, read_config
-from socialrec_spark.progress import note, stage
+from socialrec_spark.pipeline.scoring import effect_of_trust
+from socialrec_spark.progress import note, phase, stage
 from socialrec_spark.settings import Settings, refuse_unknown
 
 _ABLATIONS: dict[str, dict[str, dict[str, Any]]] = {
@@ -63,7 +64,8 @@ def compare(run: Run) -> None:
     graph = pack_graph(vocabulary, run.inputs.trust, durable=True)
 
     tables, seconds = [], []
-    for fold in split(run.inputs, splitting):
+    for fold in (folds := split(run.inputs, splitting)):
+        phase(f"Training and scoring, fold {fold.number + 1} of {len(folds)}", 0.2 + 0.7 * fold.number / len(folds))
         with run.output.resumable(f"fold-{fold.number}", publish=False) as step:
             if not step.done:
                 training, predictors = fold.training_set(vocabulary, graph, largest), {}
@@ -82,6 +84,8 @@ def compare(run: Run) -> None:
         run.add_metrics(pd.concat([rating_metrics(union(tables), columns), pd.DataFrame(seconds, columns=COLUMNS)]))
         differences = paired_differences(union(tables), columns, splitting.seed)
         run.publish_small("differences", differences, DIFFERENCES)
+    if (twin := f"{(first := next(iter(columns)))}_no_trust") in columns:
+        note("trust_effect", {"rmse": effect_of_trust(differences, first, twin)})
     reference = "biases" if "biases" in columns else list(columns)[-1]
     shown = differences[(differences.against == reference) & (differences.metric == "rmse")]
     note("differences", shown.to_dict("records"))

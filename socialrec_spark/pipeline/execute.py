@@ -32,13 +32,13 @@ from socialrec_spark.pipeline.fingerprints import Listing
 from socialrec_spark.pipeline.gates import failed_gates, shrunken_inputs
 from socialrec_spark.pipeline.jobs import JOBS
 from socialrec_spark.pipeline.request import JobSettings, OperationSettings, Request
-from socialrec_spark.progress import Journal, journal, stage
+from socialrec_spark.progress import Journal, in_notebook, journal, phase, progress_bar, stage
 from socialrec_spark.redaction import redact_record, remember_secrets
-from socialrec_spark.report.aggregates import summarise
+from socialrec_spark.report.aggregates import sample_lists, summarise
 from socialrec_spark.report.page import render
 from socialrec_spark.report.summary import headline, print_summary
 from socialrec_spark.sample import Sample
-from socialrec_spark.spark.session import checkpoints_in, job_session, suited_to_input
+from socialrec_spark.spark.session import checkpoints_in, job_session, on_terminal, suited_to_input
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,10 @@ log = logging.getLogger(__name__)
 def execute(request: Request) -> None:
     started, operation = time.time(), request.settings(OperationSettings)
     with journal() as kept, ExitStack() as session:
+        phase("Starting Spark", 0)
         with stage("Starting Spark"):
             spark = job_session(request.job)
+        session.enter_context(progress_bar(operation.logFormat == "text" and (in_notebook() or on_terminal())))
         collect_garbage()
         remember_secrets(dict(spark.sparkContext.getConf().getAll()))
         follows_series = _follows_series(spark, request)
@@ -95,9 +97,12 @@ def execute(request: Request) -> None:
 
 
 def _conclude(run: Run, record: dict[str, Any], operation: OperationSettings) -> None:
+    phase("Publishing", 0.97)
     record["failed_gates"] = failures = failed_gates(operation, record, run.output.previous())
     if run.request.settings(JobSettings).report:
         started = time.time()
+        if "recommendations" in run.tables:
+            record["sample_lists"] = sample_lists(run.tables, run.request.settings(JobSettings).reportUsers)
         record["aggregates"] = summarise(run.tables, run.inputs.summary.get("scale"))
         run.output.text("report.html", render(redact_record(record), run.metrics))
         record["seconds"]["Report"] = spent = round(time.time() - started, 2)
@@ -151,6 +156,7 @@ def _read(
     on_counted: Callable[[dict[str, Any]], None] | None = None,
 ) -> Inputs:
     settings, sources, scores_only = request.settings(JobSettings), request.sources, JOBS[request.job].needs_model
+    phase("Reading the inputs", 0.05)
     with stage("Reading"):
         if model:  # new rows mean what the model's own did
             settings = settings.replace(

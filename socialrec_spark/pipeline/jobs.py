@@ -15,6 +15,7 @@ from socialrec_spark.models.rating import RatingRecommender
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.pipeline.compare import CompareSettings, compare
 from socialrec_spark.pipeline.context import Run
+from socialrec_spark.pipeline.outputs import ExtraSettings
 from socialrec_spark.pipeline.recommend import recommend
 from socialrec_spark.pipeline.request import Request
 from socialrec_spark.pipeline.train import train
@@ -45,7 +46,7 @@ def _training_job(method: type[Recommender]) -> Job:
         name for name in (*Job.inputs, "items", "trusted") if name != "pairs" or issubclass(method, RatingRecommender)
     )
     start = "start from this model. With --run-id, OUTPUT/model means the run before this one"
-    return Job(method.summary, train, groups, inputs, {"model": start})
+    return Job(method.summary, train, (*groups, ExtraSettings), inputs, {"model": start})
 
 
 JOBS = {
@@ -60,7 +61,7 @@ JOBS = {
     "recommend": Job(
         "Predict and recommend from a saved model, without training.",
         recommend,
-        (ServingSettings,),
+        (ServingSettings, ExtraSettings),
         help={
             "model": "a run, or its model folder",
             "ratings": "new ratings, whose users are folded in",

@@ -1,8 +1,10 @@
 """Publish a final model, and what was asked of it."""
 
 import logging
+from functools import partial
 from typing import Any
 
+from pydantic import Field
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -15,12 +17,24 @@ from socialrec_spark.models.base.model import RecommenderModel
 from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.kgr.estimator import KGRModel
 from socialrec_spark.models.rating import RatingModel
+from socialrec_spark.models.suggestions.items import similar_items_frame
+from socialrec_spark.models.suggestions.trustees import suggested_trustees
 from socialrec_spark.pipeline.churn import add_churn
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.progress import note
 from socialrec_spark.report.aggregates import discounted_ratings, most_listed
+from socialrec_spark.settings import Settings
 
 log = logging.getLogger(__name__)
+
+
+class ExtraSettings(Settings):
+    similarItems: int | None = Field(None, ge=0, le=1000)
+    """How many similar items each item gets. By default `top` in a training job, and none in the scoring job."""
+    suggestTrustees: int = Field(0, ge=0, le=1000)
+    """How many people to suggest that each user trust."""
+    embeddings: bool = False
+    """Write the ranker's vectors of users and items, for a vector index."""
 
 
 def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False) -> None:
@@ -39,6 +53,9 @@ def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False)
         lists = run.publish("recommendations", lambda: model.lists_for(audience_of(run, model), serving))
         note("ranker", model.ranker_validation())
         add_churn(run, lists)
+        for name in ("allowed", "blocked"):  # so that the run can say why an item is missing
+            if getattr(run.inputs, name) is not None:
+                run.publish(name, partial(getattr, run.inputs, name))
         if timeline := timeline_of(model.training):
             note(
                 "times",
@@ -47,6 +64,23 @@ def publish_answers(run: Run, model: RecommenderModel, for_groups: bool = False)
         if (catalogue := model.vocabulary.catalogue) is not None:
             items = run.publish("items", lambda: with_id_types(catalogue, model.vocabulary.id_types))
             note("most_listed", most_listed(lists, items))
+
+
+def publish_extras(run: Run, model: RecommenderModel, usual_similar: int) -> None:
+    """Similar items, people to trust and embeddings."""
+    asked, training, audience = run.request.settings(ExtraSettings), model.training, audience_of(run, model)
+    if top := usual_similar if asked.similarItems is None else asked.similarItems:
+        run.publish("similar_items", lambda: similar_items_frame(training, model.settings, top, audience))
+    if count := asked.suggestTrustees:
+        run.publish(
+            "suggested_trustees", lambda: suggested_trustees(training, model.settings, count, audience.flags(training))
+        )
+    if asked.embeddings:
+        with run.output.resumable("embeddings") as step:
+            if not step.done:
+                step.save_table(model.userEmbeddings, "users")
+                step.save_table(model.itemEmbeddings, "items")
+        run.tables |= {f"embeddings/{side}": step.table(side) for side in ("users", "items")}
 
 
 def publish_discounts(run: Run, model: RecommenderModel) -> None:
@@ -78,7 +112,7 @@ def audience_of(run: Run, model: RecommenderModel) -> Audience:
     if users is None and inputs.test is not None:
         known = index.frame.select(cast_id(F.col("id"), index.type, inputs.test.schema["user"].dataType))
         users = known.union(inputs.test.select("user"))
-    return Audience(users, inputs.allowed, inputs.blocked)
+    return Audience.of(users, inputs.allowed, inputs.blocked)
 
 
 def _predicted(model: RatingModel, pairs: DataFrame) -> DataFrame:

@@ -10,9 +10,15 @@ from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.rating import RatingModel
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.pipeline.context import Run
-from socialrec_spark.pipeline.outputs import publish_answers, publish_discounts, publish_model
+from socialrec_spark.pipeline.outputs import (
+    ExtraSettings,
+    publish_answers,
+    publish_discounts,
+    publish_extras,
+    publish_model,
+)
 from socialrec_spark.pipeline.scoring import beside_baselines, publish_predictions
-from socialrec_spark.progress import note, stage
+from socialrec_spark.progress import note, phase, stage
 
 
 def recommend(run: Run) -> None:
@@ -23,12 +29,17 @@ def recommend(run: Run) -> None:
     if asks_ratings and not saved.predicts_ratings:
         raise InputError("--pairs and --test ask for predicted ratings, and this model makes only lists.")
     if (
-        not (asks_ratings or run.request.settings(ServingSettings).top)
+        not (
+            asks_ratings
+            or run.request.settings(ServingSettings).top
+            or any(dict(run.request.settings(ExtraSettings)).values())
+        )
         and inputs.ratings is None
         and inputs.trust is None
     ):
         raise InputError("There is nothing to do: give --pairs or --test, or a --top above 0.")
 
+    phase("Scoring", 0.4)
     with stage("Folding in"):
         model = saved.updated(inputs)
     with stage("Writing"):
@@ -42,6 +53,7 @@ def recommend(run: Run) -> None:
             run.add_metrics(publish_predictions(run, name, step.table()))
         publish_discounts(run, model)
         publish_answers(run, model)
+        publish_extras(run, model, usual_similar=0)
         if model is not saved:
             publish_model(run, model)
 

@@ -21,12 +21,16 @@ class OperationSettings(OutputSettings, GateSettings):
     """These change no result, so a retry may change them."""
 
     logFormat: Literal["text", "json"] = "text"
-    """Plain lines, or one JSON object a line."""
+    """Plain lines, or one JSON object a line. The JSON log always has every step."""
+    verbose: bool = False
+    """Log every stage, iteration and trial."""
 
 
 class JobSettings(InputSettings):
     report: bool = True
     """Write report.html."""
+    reportUsers: bool = False
+    """Let the report's sample lists name their users, and the items of theirs that led to each entry."""
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,16 @@ from socialrec_spark.models.kgr.estimator import KGRModel
 from socialrec_spark.models.registry import METHODS
 from socialrec_spark.models.social_ranker.training import fit_ranker
 from socialrec_spark.pipeline.context import Run
-from socialrec_spark.pipeline.outputs import publish_answers, publish_discounts, publish_model
+from socialrec_spark.pipeline.outputs import (
+    ExtraSettings,
+    publish_answers,
+    publish_discounts,
+    publish_extras,
+    publish_model,
+)
 from socialrec_spark.pipeline.scoring import publish_scores, score_fold
 from socialrec_spark.pipeline.warm_start import starting_model
-from socialrec_spark.progress import journal_notes, note, stage
+from socialrec_spark.progress import journal_notes, note, phase, stage
 from socialrec_spark.report.aggregates import degree_distributions
 
 
@@ -42,11 +48,13 @@ def train(run: Run) -> None:
     # An earlier model may have seen the rows that a fold holds out, though not those of --test.
     start = earlier if inputs.test is not None else None
 
+    phase("Indexing", 0.2)
     vocabulary = index(inputs, settings)
     graph = pack_graph(vocabulary, inputs.trust, durable=True)
     with _ranking_users(run, graph, settings, earlier) as ranks:
         model, steps = None, []
-        for fold in split(inputs, run.request.settings(SplitSettings)):
+        for fold in (folds := split(inputs, run.request.settings(SplitSettings))):
+            phase(f"Training and scoring, fold {fold.number + 1} of {len(folds)}", 0.3 + 0.4 * fold.number / len(folds))
             with run.output.resumable(f"fold-{fold.number}", publish=False) as step:
                 if not step.done:
                     model = None  # frees the last fold's caches
@@ -63,11 +71,13 @@ def train(run: Run) -> None:
     chosen = _publish_choices(run, steps[-1], settings)
 
     if model is None or inputs.test is None:
+        phase("Training on all ratings", 0.7)
         model = None
         everything = discounted(
             pack_training_set(vocabulary, cast(DataFrame, inputs.ratings), graph, settings), settings
         )
         model = method.train(everything, method.inherit_settings(settings, earlier) if earlier else chosen, earlier)
+    phase("Writing the results", 0.8)
     with stage("Writing"):
         note("degrees", degree_distributions(model.training))
         if ranks:
@@ -76,6 +86,8 @@ def train(run: Run) -> None:
             run.publish(name, table)
         publish_discounts(run, model)
         publish_answers(run, model, for_groups=isinstance(model, KGRModel))
+        if not isinstance(model, KGRModel):
+            publish_extras(run, model, usual_similar=settings.top)
         publish_model(run, model)
 
 
@@ -87,6 +99,8 @@ def _method_and_settings(run: Run) -> tuple[type[Recommender], ModelSettings]:
         raise InputError("--trust is missing: this method needs to know who trusts whom.")
     if inputs.pairs is not None and settings.feedback == "implicit":
         raise InputError("--pairs asks for predicted ratings, and implicit feedback has none.")
+    if run.request.settings(ExtraSettings).suggestTrustees and inputs.trust is None:
+        raise InputError("suggestTrustees needs --trust.")
     note("model", method.name)
     return method.for_feedback(settings), settings
 

@@ -1,5 +1,7 @@
 """Whether a training job goes on from an earlier model. The answer goes into run.json as `start`."""
 
+import logging
+
 from socialrec_spark.errors import InputError
 from socialrec_spark.evaluation.tuning import TuningSettings
 from socialrec_spark.models.base.estimator import Recommender
@@ -9,14 +11,16 @@ from socialrec_spark.models.registry import load_model
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.progress import note, step
 
+log = logging.getLogger(__name__)
+
 
 def starting_model(run: Run, method: type[Recommender], settings: ModelSettings) -> RecommenderModel | None:
     model = _model_or_reason(run, method, settings)
     if isinstance(model, str):
-        step("Starting cold: %s", model)
+        (log.info if run.request.model else step)("Starting cold: %s", model)
         note("start", {"kind": "cold", "reason": model})
         return None
-    step("Starting warm, from %s", run.model_folder)
+    log.info("Starting warm, from %s", run.model_folder)
     note("start", {"kind": "warm", "model": str(run.model_folder)})
     return model
 

@@ -1,6 +1,8 @@
 """Small summaries of a run's large tables, computed on Spark and kept in run.json for the charts."""
 
 from collections.abc import Mapping
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,10 @@ from socialrec_spark.engine.matrix import Block, Columns
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.features.updating import with_id_types
 from socialrec_spark.kernels.similarity import row_means
+from socialrec_spark.report.reasons import why_listed
 
 _CALIBRATION_BINS = 16
-_ITEMS_SHOWN = 10
+_ITEMS_SHOWN, _SAMPLE_LISTS = 10, 3
 
 
 def degree_distributions(training: TrainingSet) -> dict[str, list[list[int]]]:
@@ -34,6 +37,30 @@ def degree_distributions(training: TrainingSet) -> dict[str, list[list[int]]]:
         name: [[2**power, int(count)] for power, count in enumerate(row) if count]
         for name, row in zip(matrices, totals, strict=True)
     }
+
+
+def with_titles(rows: DataFrame, catalogue: DataFrame) -> DataFrame:
+    """With the `category` and `title` of each `item`, and the title of any `because_of`."""
+    described, added = rows.join(catalogue, "item", "left"), ["category", "title"]
+    if "because_of" in rows.columns:
+        reasons = catalogue.selectExpr("item AS because_of", "title AS because_of_title")
+        described, added = described.join(reasons, "because_of", "left"), [*added, "because_of_title"]
+    return described.select(*rows.columns, *added)
+
+
+def sample_lists(tables: Mapping[str, DataFrame], with_users: bool) -> list[dict[str, Any]]:
+    """A few users' lists, with reasons. Neither their ids nor their own items are in it, unless `with_users`."""
+    lists = tables["recommendations"].where(F.col("rank") <= _ITEMS_SHOWN)
+    order = F.col("led_by").isin("popularity", "trending"), F.xxhash64("user")  # personal lists show more
+    users = lists.where("rank = 1").orderBy(*order).limit(_SAMPLE_LISTS).select("user")
+    rows = lists.join(users.hint("broadcast"), "user", "left_semi").drop(*(() if with_users else ("because_of",)))
+    rows = with_titles(rows, tables["items"]) if "items" in tables else rows
+    entries = sorted((row.asDict() for row in rows.collect()), key=lambda entry: (str(entry["user"]), entry["rank"]))
+    return [
+        ({"user": str(user)} if with_users else {})
+        | {"items": [{"item": str(one["item"]), "title": one.get("title"), "reason": why_listed(one)} for one in own]}
+        for user, own in groupby(entries, key=itemgetter("user"))
+    ]
 
 
 def most_listed(lists: DataFrame, catalogue: DataFrame) -> list[dict[str, Any]]:

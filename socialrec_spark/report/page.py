@@ -12,7 +12,6 @@ from jinja2 import Environment
 from socialrec_spark.evaluation.ratings import over_folds
 from socialrec_spark.report.summary import lost_to_trending, results_table, split_in_words
 
-_TOO_SMALL = 0.0002  # of the twin's figure
 _CLEANED = "read", "rows", "repeats", "self_trust", "distrust", "zero_counts", "bad"
 
 
@@ -37,14 +36,25 @@ def verdicts(record: Mapping[str, Any], metrics: pd.DataFrame) -> list[str]:
             found.append(f"{metric.upper()} is {means[model, 'all', metric]:.4f}, {_by(share)} than {what}.")
     for metric, subject in (("rmse", "predicted ratings"), ("ndcg", "lists")):
         if (share := gain(twin, "all", metric)) is not None:
-            effect = "made no real difference to" if abs(share) < _TOO_SMALL else "helped" if share > 0 else "harmed"
-            cold = gain(twin, "cold_users", metric)
-            for_cold = "" if cold is None else f", and {_by(cold)} for users with under five ratings"
-            found.append(f"Trust {effect} the {subject}: {metric.upper()} is {_by(share)} than without it{for_cold}.")
+            found.append(_effect_in_words(subject, metric, share, record.get("trust_effect", {}).get(metric)))
+            if (cold := gain(twin, "cold_users", metric)) is not None:
+                found[-1] += f" For users with under five ratings it is {_by(cold)}."
     if (churn := means.get((model, "all", "churn"))) is not None:
         found.append(f"{churn:.1%} of the lists' entries are new since the last run.")
     found = found + split_in_words(record) or ["Nothing was held out, so this run has no metrics."]
     return found + _discounts_in_words(record)
+
+
+def _effect_in_words(subject: str, metric: str, share: float, interval: Mapping[str, float] | None) -> str:
+    """Runs up to format 4 have no interval."""
+    figure = f"{metric.upper()} is {_by(share)} than without it"
+    if interval is None:
+        return f"Trust and the {subject}: {figure}."
+    is_clear = interval["low"] > 0 or interval["high"] < 0
+    has_helped = (interval["low"] > 0) == (metric == "ndcg")
+    effect = ("helped" if has_helped else "harmed") if is_clear else "made no clear difference to"
+    margins = "a difference of {difference:+.5f} (95% interval {low:+.5f} to {high:+.5f})".format_map(interval)
+    return f"Trust {effect} the {subject}: {figure}, {margins}."
 
 
 def _discounts_in_words(record: Mapping[str, Any]) -> list[str]:

@@ -9,7 +9,6 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from socialrec_spark.data.ids import cast_id
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.errors import InputError
 from socialrec_spark.evaluation.ratings import COLUMNS, over_folds
@@ -17,10 +16,14 @@ from socialrec_spark.io.output import resolve_run
 from socialrec_spark.io.publishing.folder import SUCCESS, RunFolder
 from socialrec_spark.io.storage import Location, file_reader, glob_escape, read_text_through_spark
 from socialrec_spark.models.base.model import RecommenderModel
+from socialrec_spark.models.base.settings import ServingSettings
 from socialrec_spark.models.persistence.saved_folder import FORMAT_VERSION
 from socialrec_spark.models.persistence.serialiser import stored_entries
 from socialrec_spark.models.registry import load_model
+from socialrec_spark.report.aggregates import with_titles
+from socialrec_spark.report.explaining import passed_over, rows_with, ruled_out
 from socialrec_spark.report.page import render
+from socialrec_spark.report.reasons import why_listed
 from socialrec_spark.report.summary import results_table
 from socialrec_spark.spark.arrow import to_pandas
 from socialrec_spark.spark.session import require_classic
@@ -37,7 +40,7 @@ _MODEL_TABLES = {
 class RunView:
     """A finished run, as `open_run` gives it. All but `model` works over Spark Connect.
 
-    Each of `tables` is also an attribute that gives a DataFrame: `run.predictions`, `run.recommendations` and so on.
+    Each of `tables` is also an attribute that gives a DataFrame: `run.predictions`, `run.embeddings_items` and so on.
     """
 
     def __init__(self, spark: SparkSession, path: str, record: dict[str, Any]) -> None:
@@ -50,12 +53,13 @@ class RunView:
         """Every setting, as given or as training chose it."""
 
     def __getattr__(self, name: str) -> DataFrame:
-        if name not in vars(self).get("tables", ()):
-            raise AttributeError(f"This run has no {name!r}. Its tables are {vars(self).get('tables')}.")
-        return self._read(name)
+        paths = {table.replace("/", "_"): table for table in vars(self).get("tables", ())}
+        if name not in paths and name not in paths.values():
+            raise AttributeError(f"This run has no {name!r}. Its tables are {list(paths)}.")
+        return self._read(paths.get(name, name))
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self.tables]
+        return [*super().__dir__(), *(table.replace("/", "_") for table in self.tables)]
 
     def __repr__(self) -> str:
         return f"<{self.record['job']} run at {self.path}>\n{self.results}"
@@ -89,26 +93,32 @@ class RunView:
 
         return charts(self.record, self._metrics)
 
-    def explain(self, user: Any) -> dict[str, pd.DataFrame]:
-        """Show what the run knows of one user.
+    def explain(self, user: Any, item: Any = None) -> dict[str, pd.DataFrame]:
+        """Show what the run knows of one user, and why each item is in their list or why another is not.
 
         Args:
             user: The user's id.
+            item: An item to ask about. If it was neither listed, rated nor blocked, the answer needs `model`.
 
         Returns:
-            Their `ratings`, `trustees`, `neighbours` and `recommendations`, where the run has them.
-            With a catalogue, items come with their `category` and `title`.
+            Their `ratings`, `trustees`, `neighbours` and `recommendations` with a `reason`, where the run has them.
+            With a catalogue, items come with their `category` and `title`. With `item` there is also `why_not`: one
+            row of `item`, `listed` and `reason`.
         """
         found = self._from_model(user)
         for name, order in (("neighbours", F.desc("similarity")), ("recommendations", F.asc("rank"))):
             if name in self.tables:
-                found[name] = _of(self._read(name), "user", user).drop("user").orderBy(order)
+                found[name] = rows_with(self._read(name), "user", user).drop("user").orderBy(order)
         if "trustees" in found and "influence" in self.tables:
             ranks = self._read("influence").withColumnRenamed("user", "trustee")
             found["trustees"] = found["trustees"].join(ranks, "trustee", "left").orderBy(F.desc("pagerank"))
         tables = {name: to_pandas(self._described(frame)) for name, frame in found.items()}
         if all(table.empty for table in tables.values()):
             raise InputError(f"This run knows no user {user!r}.")
+        if (lists := tables.get("recommendations")) is not None:
+            lists["reason"] = [why_listed(entry) for entry in lists.to_dict("records")]
+        if item is not None:
+            tables["why_not"] = pd.DataFrame([{"item": item} | self._why_not(user, item, found, lists)])
         return tables
 
     def compare(self, other: RunView) -> dict[str, pd.DataFrame]:
@@ -129,17 +139,27 @@ class RunView:
             "settings": settings.loc[differing],
         }
 
+    def _why_not(self, user: Any, item: Any, found: dict[str, DataFrame], lists: pd.DataFrame | None) -> dict[str, Any]:
+        if lists is None or lists.empty:
+            return {"listed": False, "reason": "This run made no list for this user."}
+        if entry := rows_with(found["recommendations"], "item", item).first():
+            reason = lists.reason[lists["rank"] == entry.rank].item()
+            return {"listed": True, "reason": f"It is in place {entry.rank}. {reason}"}
+        if "ratings" in found and not rows_with(found["ratings"], "item", item).isEmpty():
+            return {"listed": False, "reason": "The user has rated it already."}
+        tables: dict[str, DataFrame] = {
+            name: self._read(name) for name in self.tables if name in ("recommendations", "allowed", "blocked")
+        }
+        serving = ServingSettings.from_mapping(self.settings)
+        reason = ruled_out(tables, user, item) or passed_over(self.model, tables, serving, user, item, lists)
+        return {"listed": False, "reason": reason}
+
     def _described(self, rows: DataFrame) -> DataFrame:
         """`rows` in their order, with what the catalogue says of their items."""
         if "items" not in self.tables or "item" not in rows.columns:
             return rows
-        items = self._read("items")
-        described = rows.withColumn("_place", F.monotonically_increasing_id()).join(items, "item", "left")
-        added = ["category", "title"]
-        if "because_of" in rows.columns:
-            reasons = items.selectExpr("item AS because_of", "title AS because_of_title")
-            described, added = described.join(reasons, "because_of", "left"), [*added, "because_of_title"]
-        return described.orderBy("_place").select(*rows.columns, *added)
+        placed = rows.withColumn("_place", F.monotonically_increasing_id())
+        return with_titles(placed, self._read("items")).orderBy("_place").drop("_place")
 
     def _read(self, name: str) -> DataFrame:
         with self._unchanged(name):
@@ -168,7 +188,7 @@ class RunView:
         if manifest is None:
             return {}
         users, found = self._read("model/users"), {}
-        own = _of(users, "id", user).selectExpr("index AS row")
+        own = rows_with(users, "id", user).selectExpr("index AS row")
         for part, (name, index, *columns) in _MODEL_TABLES.items():
             if (entries := stored_entries(manifest, part, lambda table: self._read(f"model/{table}"))) is not None:
                 named = entries.join(own, "row", "left_semi").join(
@@ -205,9 +225,3 @@ def open_run(spark: SparkSession, path: str) -> RunView:
 
 def _record(spark: SparkSession, path: str) -> dict[str, Any] | None:
     return json.loads(read_text_through_spark(spark, f"{path}/run.json") or "null")
-
-
-def _of(frame: DataFrame, column: str, value: Any) -> DataFrame:
-    given = F.lit(value.item() if hasattr(value, "item") else value)
-    kind = frame.select(given).schema[0].dataType
-    return frame.where(F.col(column) == cast_id(given, kind, frame.schema[column].dataType))

@@ -1,6 +1,7 @@
 """The figures that close a run."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from socialrec_spark.redaction import redact
 
 log = logging.getLogger(__name__)
 
+_STAGES_SHOWN = 3
 _SHOWN = {
     ("all", "mae"): "MAE",
     ("all", "rmse"): "RMSE",
@@ -63,12 +65,12 @@ def print_summary(record: dict[str, Any], metrics: pd.DataFrame, folder: str, lo
     if log_format == "json":
         facts = {"folder": folder, "headline": record["headline"], "seconds": record["seconds"], "remarks": remarks}
         return log.info("Published", extra=facts)
-    print("\nSeconds: " + ", ".join(f"{name} {spent:.1f}" for name, spent in record["seconds"].items()), end="")
-    print(f"; {record['total_seconds']:.1f} in all\n")
     if len(metrics):
-        print(results_table(metrics).to_string(float_format="{:.4f}".format, na_rep=""), end="\n\n")
+        print(results_table(metrics).to_string(float_format="{:.4f}".format, na_rep=""))
     for row in record.get("differences", []):
         print("RMSE of {model} less {against}: {difference:+.4f} (95%: {low:+.4f} to {high:+.4f})".format_map(row))
     for remark in remarks:
         print(remark)
+    longest = ", ".join(f"{name} {spent:.0f}" for name, spent in Counter(record["seconds"]).most_common(_STAGES_SHOWN))
+    print(f"Seconds: {record['total_seconds']:.0f} in all. The longest stages: {longest}")
     print(redact(f"Wrote {folder}"), flush=True)

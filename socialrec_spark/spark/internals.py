@@ -26,6 +26,13 @@ def jvm() -> Any:
     return SparkContext._jvm
 
 
+def set_log_level(level: str) -> None:
+    """A context applies `spark.log.level` only once it has logged its own start."""
+    java = jvm().org.apache
+    java.spark.util.Utils.log()  # or Spark would set up its logging afterwards
+    java.spark.util.Utils.setLogLevel(java.logging.log4j.Level.toLevel(level))
+
+
 def java_array(kind: Any, *values: Any) -> Any:
     """For a Java method with variable arguments, which Py4J cannot fill."""
     array = SparkContext._gateway.new_array(kind, len(values))  # type: ignore[union-attr]

@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 
 from socialrec_spark.errors import InputError, SocialRecError
 from socialrec_spark.spark.arrow import without_pandas_warning
-from socialrec_spark.spark.internals import jvm, restore_checkpoint_folder, start_jvm
+from socialrec_spark.spark.internals import jvm, restore_checkpoint_folder, set_log_level, start_jvm
 from socialrec_spark.spark.jars import ensure_graphframes
 
 _PARTITIONS = "spark.sql.shuffle.partitions"
@@ -33,6 +33,7 @@ def job_session(name: str, settings: Mapping[str, str] | None = None) -> SparkSe
     _start_jvm(conf)  # through which spark-submit's options can be read
     conf = SparkConf().setAll(conf.getAll())
     conf.setIfMissing("spark.app.name", f"socialrec {name}").setIfMissing("spark.log.level", "ERROR")
+    set_log_level(conf.get("spark.log.level") or "ERROR")
     if name != "notebook":
         conf.setIfMissing("spark.sql.legacy.parquet.nanosAsLong", "true")  # for the times that pandas writes
         # Else each column expression takes more calls to the JVM, to record our line of code.
@@ -121,6 +122,11 @@ def start_session(memory: str | None = None, settings: Mapping[str, str] | None 
             spark.conf.set(_PARTITIONS, 4 * spark.sparkContext.defaultParallelism)
         ensure_graphframes(spark)
     return spark
+
+
+def on_terminal() -> bool:
+    """Under spark-submit our output passes through the JVM, so only the JVM can tell."""
+    return sys.stderr.isatty() or ("PYSPARK_GATEWAY_PORT" in os.environ and jvm().System.console() is not None)
 
 
 def task_slots(spark: SparkSession) -> int:

@@ -79,7 +79,7 @@ def test_list_metrics_worked_by_hand(spark):
         lambda _: dict(zip(("row", "column", "rank", "popularity"), entries, strict=True))
     )
     held_out = spark.createDataFrame([*map(tuple, ["ax", "az", "bv", "cy", "cq", "dx"])], "user string, item string")
-    found = {row[1:3]: row[3] for row in list_metrics(training, held_out, {"model": lists}, 3)}
+    found = {row[1:3]: row[3] for row in list_metrics(training, held_out, {"model": lists}, 3).figures}
     by_hand = {
         "ndcg": (1.5 + 1) / (1 + 1 / np.log2(3)) / 4,
         "precision": (2 / 3 + 1 / 3) / 4,

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import lsq_linear
 from support import ROOT, rows_of
 
 from socialrec_spark.engine.matrix import Block
 from socialrec_spark.kernels.hashing import uniform
+from socialrec_spark.kernels.nonnegative import solve_nonnegative
 from socialrec_spark.kernels.pooling import pool, weighted_means
 from socialrec_spark.kernels.ridge import solve_implicit, solve_rows
 from socialrec_spark.kernels.scoring import keep_highest
@@ -48,12 +50,34 @@ def test_ridge_step_solves_the_normal_equations(seed, rank):
 def test_implicit_step_counts_every_zero(seed):
     random, dense, mask = ratings(seed)
     other, start = (random.normal(size=(n, 4)).astype(np.float32) for n in (9, 12))
-    solved = solve_implicit(*rows_of(dense + 1, mask), other, start, other.T @ other, 0.7, 20)
+    indptr, indices, extra = rows_of(dense, mask)
+    own = random.uniform(0, 3, len(mask)) * (seed % 2)
+    solved = solve_implicit(
+        indptr, indices, 1 + 1 / extra, extra, other, start, other.T @ other, 0.7, 20, own if own.any() else None
+    )
     for row, seen in enumerate(mask):
         weighted = other.T * np.where(seen, dense[row] + 1, 1)
         np.testing.assert_allclose(
-            solved[row], np.linalg.solve(weighted @ other + 0.7 * np.eye(4), weighted @ seen), atol=1e-4
+            solved[row], np.linalg.solve(weighted @ other + (0.7 + own[row]) * np.eye(4), weighted @ seen), atol=1e-4
         )
+
+
+@given(seeds, st.booleans())
+def test_nonnegative_step_matches_scipy(seed, has_gram):
+    random, dense, mask = ratings(seed)
+    other, start = (random.normal(size=(n, 4)).astype(np.float32) for n in (9, 12))
+    indptr, indices, targets = rows_of(dense, mask)
+    weights, gram = random.uniform(0.5, 2, len(indices)), other.T @ other if has_gram else None
+    solved = solve_nonnegative(indptr, indices, targets, weights, other, start, np.tile([2.0, 1.0], (12, 1)), 500, gram)
+    for row in np.flatnonzero(mask.any(axis=1)):
+        span = slice(indptr[row], indptr[row + 1])
+        design, wanted, roots = other[indices[span]].copy(), targets[span], np.sqrt(weights[span])
+        if not has_gram:
+            wanted, design[:, 0] = wanted - design[:, 0], 1
+        left = np.vstack([design * roots[:, None], np.diag(np.sqrt([2, 1, 1, 1])), other * has_gram])
+        floors = [0 if has_gram else -np.inf, 0, 0, 0]
+        expected = lsq_linear(left, np.pad(wanted * roots, (0, 13)), (floors, np.inf), method="bvls").x
+        np.testing.assert_allclose(solved[row], expected, atol=5e-3)
 
 
 @pytest.mark.parametrize("pseudo", [False, True])

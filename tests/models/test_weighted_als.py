@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
-from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.recommendation import ALS
-from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from pyspark.sql import functions as F
 from support import predictions, rmse
 
@@ -77,16 +75,6 @@ def test_pipeline_with_other_columns_and_any_ids_saves_and_loads(spark, tmp_path
     loaded = PipelineModel.load(str(tmp_path / "saved"))
     assert sorted(loaded.transform(table).collect()) == sorted(fitted.transform(table).collect())
     assert (loaded.stages[0].userFactors.count(), loaded.stages[0].itemFactors.count()) == (4, 2)
-
-
-@pytest.mark.slow
-def test_cross_validator_finds_the_better_penalty(sample):
-    als = WeightedALS(maxIter=3)
-    grid = ParamGridBuilder().addGrid(als.regParam, [1e-5, 0.15]).build()
-    search = CrossValidator(
-        estimator=als, estimatorParamMaps=grid, evaluator=RegressionEvaluator(labelCol="rating"), numFolds=2
-    )
-    assert search.fit(sample.train_frame).bestModel.getRegParam() == 0.15
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,7 @@ def test_tables_have_their_columns(run):
         "metrics": "model fold segment metric value rows",
         "recommendations": "user rank item score trusted_raters led_by predicted_rating because_of",
         "influence": "user pagerank reputation",
+        "similar_items": "item rank similar_item score",
         "neighbours": "user neighbour similarity overlap",
         "pseudo_ratings": "user item trust_rating trustees neighbour_rating neighbours rating weight",
         "pair_predictions": "user item prediction basis",
@@ -270,3 +271,15 @@ def test_a_sessions_own_settings_are_left_alone(spark):
     own.conf.set(key, "true")
     with suited_to_input(own, 1):
         assert own.conf.get(key) == "true"
+
+
+def test_the_report_gives_intervals_and_sample_lists_that_name_nobody(sample, run):
+    effects, page = record(run)["trust_effect"], (run / "report.html").read_text()
+    metrics = pd.read_parquet(run / "metrics").query("segment == 'all'").set_index(["metric", "model"]).value
+    for metric, effect in effects.items():
+        assert effect["difference"] == pytest.approx(metrics[metric, "trust_wmf"] - metrics[metric, "no_trust"])
+        assert effect["low"] < effect["difference"] < effect["high"]
+    assert page.count("95% interval") == len(effects) == 2
+    assert page.count("no clear difference") == sum(one["low"] <= 0 <= one["high"] for one in effects.values())
+    assert [list(shown) for shown in record(run)["sample_lists"]] == [["items"]] * 3
+    assert "Sample 3" in page and "own items" not in page

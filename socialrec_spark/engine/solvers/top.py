@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from socialrec_spark.engine.blocks import Blocks
+from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Columns, FetchedRows, Matrix
 from socialrec_spark.engine.vector_table import VectorTable
@@ -35,6 +35,19 @@ def top_k_scores(
     for turn, chunk in enumerate(items.chunks()):
         heaps = (heaps.store() if turn else heaps).map(offer, users, chunk, excluded)
     return heaps
+
+
+def top_unseen(seen: Matrix, wanted: Flags, users: Blocks[np.ndarray], items: VectorTable, count: int) -> Matrix:
+    """The highest inner products as `score`, for the flagged rows, among the columns that `seen` lacks for them."""
+    excluded = seen.blocks.map(lambda block, flags: block.rows().take(np.flatnonzero(flags)), wanted)
+    heaps = top_k_scores(users.map(lambda rows, flags: rows[flags], wanted), items, excluded, count)
+    entries = seen.blocks.map(lambda block, flags, best: heap_entries(block.ids[flags], best), wanted, heaps)
+    return Matrix.pack(entries, seen.shape)
+
+
+def top_unseen_by_score(seen: Matrix, wanted: Flags, scores: VectorTable, count: int) -> Matrix:
+    """The same, where a column has one score for everyone."""
+    return top_unseen(seen, wanted, wanted.map(lambda flags: np.ones((len(flags), 1), np.float32)), scores, count)
 
 
 def heap_entries(users: np.ndarray, heaps: Heaps) -> Columns:

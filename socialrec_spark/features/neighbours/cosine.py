@@ -72,5 +72,5 @@ def top_inner_products(
 ) -> Matrix:
     """For each row of `mine`, the columns of `theirs` with the highest positive `weight`. Both hold `value`."""
     with stage("Similar users and items"):
-        onward = sampled_raters(theirs, counts, hashes.users if side == "user" else hashes.items, settings, side)
+        onward = sampled_raters(theirs, counts, hashes.items if side == "item" else hashes.users, settings, side)
         return top_k_product(mine, "value", onward, limit).store(sweep=True)

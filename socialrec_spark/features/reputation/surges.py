@@ -85,7 +85,7 @@ def still_counted(training: TrainingSet, are_counts: bool, timeline: Timeline | 
     """1 for each account, or 0 if it is discounted now or was before. None if there is no surge."""
     assert training.reputation is not None
     scale, cut = None if are_counts else training.scale, timeline.cut(_RECENT_SHARE) if timeline else None
-    rules = CellRules(_levels(training.reputation), scale, timeline, cut)
+    rules = CellRules(reputation_levels(training.reputation), scale, timeline, cut)
     with_seeds_on_top = training.reputation.own.map(lambda rows: rows.max(axis=1, keepdims=True))
     first = standing = compute_table(with_seeds_on_top, training.reputation.size, 1)
     by_item = training.ratings.by_item()
@@ -105,7 +105,8 @@ def still_counted(training: TrainingSet, are_counts: bool, timeline: Timeline | 
     return standing.map(lambda rows, before=1: before * (rows != _DISCOUNTED), *earlier)
 
 
-def _levels(reputation: VectorTable) -> np.ndarray:
+def reputation_levels(reputation: VectorTable) -> np.ndarray:
+    """The lowest first."""
     bounds = np.exp2(np.linspace(-_DOUBLINGS, 1, (_DOUBLINGS + 1) * _STEPS_PER_DOUBLING + 1))
 
     def shares(rows: np.ndarray) -> np.ndarray:

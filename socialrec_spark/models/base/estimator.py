@@ -22,6 +22,7 @@ from socialrec_spark.models.base.ml import Saved
 from socialrec_spark.models.base.model import RecommenderModel
 from socialrec_spark.models.base.settings import ModelSettings
 from socialrec_spark.models.persistence.saved_folder import SavedFolder
+from socialrec_spark.progress import in_notebook, phase, progress_bar
 from socialrec_spark.settings import SearchSpace
 
 _TABLES = "trust", "groups", "items", "trusted"  # of a saved Estimator
@@ -151,6 +152,11 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
         return self
 
     def _fit(self, dataset: DataFrame) -> M:
+        with progress_bar(in_notebook()):
+            return self._fit_frames(dataset)
+
+    def _fit_frames(self, dataset: DataFrame) -> M:
+        phase("Reading the inputs", 0)
         settings, start, method = self.settings, self._start, self.for_feedback(self.settings)
         with cleaned(dataset, self._trust, self.columns, settings, self._groups, self._items, self._trusted) as inputs:
             training = prepare(inputs, settings)
@@ -161,8 +167,10 @@ class Recommender[S: ModelSettings, M: RecommenderModel](Saved[S], Estimator):
                 meanwhile.enter_context(
                     influence_under_way(graph, settings, partial(compute_influence, graph, settings))
                 )
+            phase("Choosing settings", 0.3)
             training = discounted(training, settings)
             settings = method.inherit_settings(settings, start) if start else method.choose_settings(training, settings)
+            phase("Training", 0.6)
             model = method.train(training, settings, start).setParams(**dict(self.columns))
         forget(training)
         release_unused()

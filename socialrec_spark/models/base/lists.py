@@ -1,18 +1,22 @@
 """Who asks for lists, and the table that they get."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.frames import to_frame
-from socialrec_spark.engine.matrix import Columns
+from socialrec_spark.engine.id_index import UNKNOWN, IdIndex
+from socialrec_spark.engine.matrix import Block, Columns, Matrix
 from socialrec_spark.engine.vector_table import VectorTable, compute_table
 from socialrec_spark.features.catalogue import NO_CATEGORY, categories_of
 from socialrec_spark.features.training_set import TrainingSet
+from socialrec_spark.features.updating import with_id_types
 
 PEOPLE = "similar_users", "trustees", "trusters", "two_hop_trust"
 CAUSES = "taste", "similar_items", *PEOPLE, "friends_taste", "popularity", "trending", "category"
@@ -27,6 +31,23 @@ class Audience:
     users: DataFrame | None = None
     allowed: DataFrame | None = None
     blocked: DataFrame | None = None
+    blocked_pairs: DataFrame | None = None  # `user` and `item`
+
+    @classmethod
+    def of(cls, users: DataFrame | None, allowed: DataFrame | None, blocked: DataFrame | None) -> Self:
+        """`blocked` may have `user` beside `item`. A null there stands for everyone."""
+        if blocked is None or len(blocked.columns) == 1:
+            return cls(users, allowed, blocked)
+        return cls(users, allowed, blocked.where("user IS NULL").select("item"), blocked.where("user IS NOT NULL"))
+
+    def seen(self, training: TrainingSet) -> Matrix:
+        """What each known user has rated, or has blocked for them."""
+        if self.blocked_pairs is None:
+            return training.by_user
+        vocabulary = training.vocabulary
+        blocked = vocabulary.pack(vocabulary.encode(self.blocked_pairs).where(f"_row != {UNKNOWN}"))
+        both = training.by_user.map(Block.with_values).union(blocked)
+        return both.map(lambda block: block.keep(~block.repeats())).store(now=False)
 
     def flags(self, training: TrainingSet) -> Blocks[np.ndarray]:
         vocabulary = training.vocabulary
@@ -64,6 +85,22 @@ def lists_frame(
     lists = (_with_names(training, lists) if named else lists).drop("_row")
     lists = lists.select(*lists.drop("because_of").columns, "because_of")
     return training.vocabulary.items.decode(lists, "because_of", keep_unknown=True)
+
+
+def with_strangers_blocks(
+    lists: Callable[[DataFrame, int], DataFrame], users: DataFrame, blocked: DataFrame, index: IdIndex, top: int
+) -> DataFrame:
+    """Strangers share one list. So those who have blocks of their own get a longer one, from which the blocks go."""
+    users = users.toDF("user")
+    theirs = with_id_types(blocked.select("user"), {"user": users.schema[0].dataType})
+    strangers = index.encode(theirs, "user", "row").where(f"row = {UNKNOWN}").join(users, "user", "left_semi")
+    if not (most := strangers.groupBy("user").count().agg(F.max("count")).collect()[0][0]):
+        return lists(users, top)
+    longer = lists(strangers.select("user"), top + most)
+    types = {name: longer.schema[name].dataType for name in ("user", "item")}
+    kept = longer.join(with_id_types(blocked, types), ["user", "item"], "left_anti")
+    ranked = kept.withColumn("rank", F.row_number().over(Window.partitionBy("user").orderBy("rank")))
+    return lists(users.join(strangers, "user", "left_anti"), top).unionByName(ranked.where(F.col("rank") <= top))
 
 
 def listable_counts(training: TrainingSet) -> Blocks[np.ndarray]:

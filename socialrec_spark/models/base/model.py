@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -18,17 +18,20 @@ from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.id_index import UNKNOWN, IdIndex
 from socialrec_spark.engine.matrix import Columns
 from socialrec_spark.engine.resources import collect_garbage, evaluated_once
+from socialrec_spark.engine.vector_table import Sides
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.graph.trust_graph import TrustGraph, influence_table
 from socialrec_spark.features.reputation.discounting import discounted
 from socialrec_spark.features.training_set import TrainingSet
-from socialrec_spark.features.updating import merged, realign, with_id_types
+from socialrec_spark.features.updating import by_id, merged, realign, with_id_types
 from socialrec_spark.io.storage import Location
 from socialrec_spark.models.base.columns import cleaned, joined_by_pair, nested, require_columns
-from socialrec_spark.models.base.lists import Audience, lists_frame
+from socialrec_spark.models.base.lists import Audience, lists_frame, with_strangers_blocks
 from socialrec_spark.models.base.ml import FittedModel
 from socialrec_spark.models.base.settings import ModelSettings, ServingSettings
 from socialrec_spark.models.persistence.saved_folder import SavedFolder
+from socialrec_spark.models.suggestions.items import similar_items_frame
+from socialrec_spark.models.suggestions.trustees import suggested_trustees
 
 
 class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
@@ -61,6 +64,14 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
     @abstractmethod
     def lists(self, audience: Audience, serving: ServingSettings) -> Blocks[Columns]:
         """Stored entries with `rank`, `score` and the reasons."""
+
+    @abstractmethod
+    def candidates(self, audience: Audience, serving: ServingSettings) -> Blocks[Columns]:
+        """All that `lists` chooses from, with `score`, `predicted_rating`, `liked` and `within_limit`."""
+
+    @abstractmethod
+    def embeddings(self) -> Sides:
+        """The ranker's vectors."""
 
     def tables(self) -> dict[str, Callable[[], DataFrame]]:
         """The method's own intermediate results, for a job to publish."""
@@ -102,24 +113,66 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
             top: The length of each list.
             users: Who gets a list, in the user column; by default everyone. A stranger gets the most popular items.
             allowed: The only items that may be listed, in the item column.
-            blocked: Items that are never listed, in the item column.
+            blocked: Items that are never listed, in the item column. With the user column too, each is blocked for
+                that user alone, or for everyone where the user is null.
             **serving: `minRating`, `maxPerCategory` and `nameTrustees`.
 
         Returns:
             `user, rank, item, score, trusted_raters, led_by`, from a rating model `predicted_rating`, and `because_of`.
         """
-        if top < 1:
-            raise InputError(f"A list needs at least one entry, not {top}.")
-        names = self.columns
-        ids = [_ids(users, names.userCol), _ids(allowed, names.itemCol), _ids(blocked, names.itemCol)]
-        collect_garbage()
-        self._check_ids(Audience(*ids))
-        return self.lists_for(Audience(*ids), ServingSettings.parse({"top": top, **serving}))
+        return self.lists_for(
+            self._audience(top, users, allowed, blocked), ServingSettings.parse({"top": top, **serving})
+        )
+
+    def similarItems(
+        self, n: int = 10, allowed: DataFrame | None = None, blocked: DataFrame | None = None
+    ) -> DataFrame:
+        """Find each item's most similar items: those that the same people chose.
+
+        Args:
+            n: The most for each item. One with few raters may get fewer, and one without ratings gets none.
+            allowed: The only items that may be offered, in the item column.
+            blocked: Items that are never offered, in the item column.
+
+        Returns:
+            `item, rank, similar_item, score`.
+        """
+        return similar_items_frame(self.training, self.settings, n, self._audience(n, None, allowed, blocked))
+
+    def recommendTrustees(self, n: int = 10, users: DataFrame | None = None) -> DataFrame:
+        """Suggest people to trust: never the user, anyone they trust or distrust, or an account without reputation.
+
+        Args:
+            n: How many for each user.
+            users: Who gets suggestions, in the user column; by default everyone. A stranger gets none.
+
+        Returns:
+            `user, rank, trustee, score, mutual`, where `mutual` counts the user's trustees who trust that person.
+        """
+        return suggested_trustees(self.training, self.settings, n, self._audience(n, users).flags(self.training))
+
+    @property
+    def userEmbeddings(self) -> DataFrame:
+        """`id, features`: the ranker's vectors. Their dot product with an item's is the signal `taste`.
+
+        An id without ratings has zeros. A rating model that has made no lists yet first runs `fitRanker`.
+        """
+        return by_id(self.embeddings()[0], self.vocabulary.users).toDF("id", "features")
+
+    @property
+    def itemEmbeddings(self) -> DataFrame:
+        """As `userEmbeddings`."""
+        return by_id(self.embeddings()[1], self.vocabulary.items).toDF("id", "features")
 
     def lists_for(self, audience: Audience, serving: ServingSettings) -> DataFrame:
         def ask(model: RecommenderModel, users: DataFrame | None) -> DataFrame:
-            asking = replace(audience, users=users)
-            return model.lists_frame(model.lists(asking, serving), asking, serving)
+            def lists(users: DataFrame | None, top: int) -> DataFrame:
+                asking = replace(audience, users=users)
+                return model.lists_frame(model.lists(asking, serving.replace(top=top)), asking, serving)
+
+            if users is None or audience.blocked_pairs is None:
+                return lists(users, serving.top)
+            return with_strangers_blocks(lists, users, audience.blocked_pairs, model.vocabulary.users, serving.top)
 
         if self._unfolded is None:
             return ask(self, audience.users)
@@ -195,7 +248,7 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
         if inputs.ratings is None and inputs.trust is None:
             return self
         training, changed = merged(self.training, inputs, self.settings)
-        if not changed.map(np.count_nonzero).sum():
+        if training.vocabulary.distrust is self.vocabulary.distrust and not changed.map(np.count_nonzero).sum():
             return self
         if training.reputation:  # a ring may be among the new rows
             training = discounted(training, self.settings)
@@ -211,13 +264,32 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
         )
         return model.setParams(**dict(self.columns))
 
-    def _check_ids(self, audience: Audience) -> None:
-        """Strangers may ask for lists, but items that match nothing, or ids in another spelling, are a mistake."""
-        for name, ids in vars(audience).items():
-            space, index = ("user", self.vocabulary.users) if name == "users" else ("item", self.vocabulary.items)
-            if ids is not None and not index.encode(ids, "id", "index").where(f"index = {UNKNOWN}").isEmpty():
-                known = {space: self.vocabulary.id_frames()[space]}
-                Overlap.measure(count_ids({name: ids.toDF(space)}), known).check(name, may_be_new=name == "users")
+    def _audience(
+        self, top: int, users: DataFrame | None, allowed: DataFrame | None = None, blocked: DataFrame | None = None
+    ) -> Audience:
+        if top < 1:
+            raise InputError(f"A list needs at least one entry, not {top}.")
+        collect_garbage()
+        user, item = self.columns.userCol, self.columns.itemCol
+        is_personal = blocked is not None and len(blocked.columns) > 1 and bool({user, "user"} & set(blocked.columns))
+        given = {
+            "users": _ids(users, user=user),
+            "allowed": _ids(allowed, item=item),
+            "blocked": _ids(blocked, user=user, item=item) if is_personal else _ids(blocked, item=item),
+        }
+        for name, frame in given.items():
+            for space in () if frame is None else frame.columns:
+                self._check_ids(
+                    name, cast(DataFrame, frame).select(space).dropna(), space == "user" and users is not None
+                )
+        return Audience.of(**given)
+
+    def _check_ids(self, name: str, ids: DataFrame, may_be_new: bool) -> None:
+        """Strangers may ask for lists, but ids that match nothing, or are in another spelling, are a mistake."""
+        (space,) = ids.columns
+        index = self.vocabulary.users if space == "user" else self.vocabulary.items
+        if not index.encode(ids, space, "index").where(f"index = {UNKNOWN}").isEmpty():
+            Overlap.measure(count_ids({name: ids}), {space: self.vocabulary.id_frames()[space]}).check(name, may_be_new)
 
     def _nested(self, lists: DataFrame) -> DataFrame:
         names = {"user": self.columns.userCol, "item": self.columns.itemCol, "predicted_rating": "rating"}
@@ -266,10 +338,14 @@ class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
             self._changed = IdIndex.load(folder.read_table("changed_users"), self.vocabulary.partitioning)
 
 
-def _ids(frame: DataFrame | None, column: str) -> DataFrame | None:
+def _ids(frame: DataFrame | None, **columns: str) -> DataFrame | None:
+    """The column that is named for each role, or else the one with the role's own name, as the lists have it."""
     if frame is None:
         return None
     if len(frame.columns) > 1:
-        require_columns(frame, [column])
-        frame = frame.select(quoted(column))
-    return evaluated_once(frame.toDF("id"), "id")
+        names = [
+            role if role in frame.columns and name not in frame.columns else name for role, name in columns.items()
+        ]
+        require_columns(frame, names)
+        frame = frame.select(*map(quoted, names))
+    return evaluated_once(frame.toDF(*columns), *columns)

@@ -24,6 +24,7 @@ from socialrec_spark.io.storage import Location
 from socialrec_spark.models.persistence import format_1, format_2
 from socialrec_spark.models.persistence.saved_folder import FORMAT_VERSION, MANIFEST, Node, SavedFolder, rows_of
 
+_TABLES = "groups", "catalogue", "distrust"  # of a vocabulary, each in a folder of that name
 _TYPES = {"time": "double"}  # of a matrix's values; others are floats
 # For each storable class, its tag and the stored name of each field.
 _TAGS: dict[type, tuple[str, dict[str, str]]] = {}
@@ -72,8 +73,8 @@ def save_parts(folder: Location, vocabulary: Vocabulary, parts: Mapping[str, Any
             writer = reduce(partial(DataFrame.unionByName, allowMissingColumns=True), tables).write
             # Factors never repeat, so the search for a dictionary would be in vain.
             writer.option("parquet.enable.dictionary#vector.list.element", False).parquet(str(folder / kind))
-    for name, table in {"groups": vocabulary.groups, "catalogue": vocabulary.catalogue}.items():
-        if table is not None:
+    for name in _TABLES:
+        if (table := getattr(vocabulary, name)) is not None:
             table.write.parquet(str(folder / name))
     manifest = {"format": FORMAT_VERSION, "hashes_ids": vocabulary.hashes_ids, "parts": tree}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
@@ -84,11 +85,9 @@ def load_parts(folder: SavedFolder, settings: PartitioningSettings) -> tuple[Voc
     entries = folder.read_table("entries" if folder.has("entries") else "vectors").count()
     partitioning = settings.partitioning(folder.spark, entries)
     users, items = (IdIndex.load(folder.read_table(name), partitioning) for name in ("users", "items"))
-    groups, catalogue = (
-        kept_copy(folder.read_table(name)) if folder.has(name) else None for name in ("groups", "catalogue")
-    )
+    tables = {name: kept_copy(folder.read_table(name)) for name in _TABLES if folder.has(name)}
     manifest = folder.read_json(MANIFEST)
-    vocabulary = Vocabulary(partitioning, users, items, groups, catalogue, manifest.get("hashes_ids", False))
+    vocabulary = Vocabulary(partitioning, users, items, hashes_ids=manifest.get("hashes_ids", False), **tables)
     tree = format_1.upgrade(folder, manifest["parts"], vocabulary) if manifest["format"] == 1 else manifest["parts"]
     tree = format_2.upgrade(tree) if manifest["format"] <= 2 else tree
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.matrix import Block, Columns, FetchedRows, Matrix
+from socialrec_spark.engine.solvers.top import top_unseen, top_unseen_by_score
 from socialrec_spark.engine.vector_table import Sides, VectorTable
 from socialrec_spark.features.catalogue import Categories
 from socialrec_spark.features.neighbours.cosine import similar_items
@@ -23,9 +24,7 @@ from socialrec_spark.models.social_ranker import categories as by_category
 from socialrec_spark.models.social_ranker.people import friends_taste, links_to_people
 from socialrec_spark.models.social_ranker.popularity import (
     TRENDS,
-    best_unrated,
     item_trends,
-    most_popular,
     present_popularity,
     rater_activity,
 )
@@ -58,17 +57,19 @@ class Sources:
         return signal_names(self.timeline is not None, self.categories is not None)
 
 
-def candidates(sources: Sources, settings: ModelSettings, wanted: Flags, popularity: VectorTable) -> Matrix:
+def candidates(
+    sources: Sources, settings: ModelSettings, wanted: Flags, popularity: VectorTable, seen: Matrix
+) -> Matrix:
     """For the flagged users. Holds `signals`, with a column for each of the sources', and the values that lists show.
 
-    `popularity` is NaN for items that must not be listed.
+    `popularity` is NaN for items that must not be listed, and `seen` holds those that one user must not get.
     """
     training, timeline, quotas = sources.training, sources.timeline, settings.quotas()
     hashes, users = training.ratings.hashes, sources.implicit_factors[0]
     around = friends_taste(training.graph, users, wanted) if training.graph and settings.listTrust else None
     present = present_popularity(training, timeline, popularity)
-    seeds = _by_taste(sources, wanted, around, popularity, quotas.taste).union(
-        most_popular(training, wanted, present, quotas.popularity * (2 if timeline else 1))
+    seeds = _by_taste(sources, seen, wanted, around, popularity, quotas.taste).union(
+        top_unseen_by_score(seen, wanted, present, quotas.popularity * (2 if timeline else 1))
     )
 
     rated = training.by_user.select_rows(wanted)
@@ -89,10 +90,12 @@ def candidates(sources: Sources, settings: ModelSettings, wanted: Flags, popular
         if most := settings.maxPerCategory:  # so that lists still fill up
             each, needed = most + _SPARE_LEADERS, ceil(settings.top / most)
             leaders = by_category.category_leaders(offered, present, each)
-            seeds = seeds.union(most_popular(training, wanted, leaders, needed * each))
+            seeds = seeds.union(top_unseen_by_score(seen, wanted, leaders, needed * each))
 
     gather = partial(_gather, quotas, timeline is not None)
-    gathered = seeds.blocks.map(gather, own.blocks, rated.fetch_rows(item_rows, is_stored=True), people, *interests)
+    gathered = seeds.blocks.map(
+        gather, own.blocks, seen.blocks, rated.fetch_rows(item_rows, is_stored=True), people, *interests
+    )
     pooled = Matrix.pack(gathered, seeds.shape).store(sweep=True)
 
     described = _with_taste(_with_traits(pooled, sources, popularity), pooled, sources.implicit_factors, around)
@@ -107,12 +110,13 @@ def _gather(
     has_times: bool,
     seed: Block,
     mine: Block,
+    excluded: Block,
     alike: FetchedRows,
     theirs: NeighbourRows,
     interests: by_category.Interests | None = None,
 ) -> Columns:
     """Add candidates to those of `seed`, and find the signals that need the rows behind them."""
-    seen, recent, by_people = mine.rows(), None, quotas.people // (2 if has_times else 1)
+    seen, recent, by_people = excluded.rows(), None, quotas.people // (2 if has_times else 1)
     so_far = top_items(mine.ids, *alike, quotas.items, alike[0].values, seed.keep(~seed.repeats()).rows(), seen)
     if interests:
         so_far = interests.add_candidates(so_far, seen, quotas.category, quotas.unrated)
@@ -170,7 +174,12 @@ def _complete(names: tuple[str, ...], block: Block, alike: FetchedRows, ratings:
 
 
 def _by_taste(
-    sources: Sources, wanted: Flags, around: Blocks[np.ndarray] | None, popularity: VectorTable, count: int
+    sources: Sources,
+    seen: Matrix,
+    wanted: Flags,
+    around: Blocks[np.ndarray] | None,
+    popularity: VectorTable,
+    count: int,
 ) -> Matrix:
     """A user without ratings borrows the taste of those `around` them."""
     training, (users, items) = sources.training, sources.implicit_factors
@@ -181,7 +190,7 @@ def _by_taste(
             lambda own, theirs, counts: own + theirs * (counts == 0)[:, None], around, training.user_counts
         )
     has_taste = wanted.map(lambda flags, rows: flags & rows.any(axis=1), tastes)
-    return best_unrated(training, has_taste, tastes, open_items, count)
+    return top_unseen(seen, has_taste, tastes, open_items, count)
 
 
 def _picks(timeline: Timeline | None, block: Block) -> Block:

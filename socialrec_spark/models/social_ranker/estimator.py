@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from socialrec_spark.engine.blocks import Blocks, Flags
 from socialrec_spark.engine.matrix import Block, Columns, Matrix
 from socialrec_spark.engine.solvers.factors import Factors
+from socialrec_spark.engine.vector_table import Sides
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.scoring import dots
 from socialrec_spark.models.base.columns import pairs_frame
@@ -15,7 +16,7 @@ from socialrec_spark.models.base.estimator import Recommender
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.model import RecommenderModel
 from socialrec_spark.models.base.settings import ModelSettings, ServingSettings
-from socialrec_spark.models.social_ranker.serving import make_lists
+from socialrec_spark.models.social_ranker.serving import make_lists, scored_candidates
 from socialrec_spark.models.social_ranker.training import Ranker, fit_ranker, fit_scorer, fold_into_ranker
 from socialrec_spark.settings import SearchSpace
 
@@ -32,11 +33,21 @@ class SocialRankerModel(RecommenderModel[ModelSettings, Ranker]):
     def lists(
         self, audience: Audience, serving: ServingSettings, rating_filter: Factors | None = None
     ) -> Blocks[Columns]:
-        settings = self.settings.replace(**serving.model_dump(exclude_none=True))
-        return make_lists(self.training, settings, self.parameters, rating_filter, audience)
+        return make_lists(self.training, self._served(serving), self.parameters, rating_filter, audience)
+
+    def candidates(
+        self, audience: Audience, serving: ServingSettings, rating_filter: Factors | None = None
+    ) -> Blocks[Columns]:
+        return scored_candidates(self.training, self._served(serving), self.parameters, rating_filter, audience)
+
+    def embeddings(self) -> Sides:
+        return self.parameters.users, self.parameters.items
 
     def ranker_validation(self) -> dict[str, Any] | None:
         return self.parameters.scorer.validation
+
+    def _served(self, serving: ServingSettings) -> ModelSettings:
+        return self.settings.replace(**serving.model_dump(exclude_none=True))
 
     def _predict(self, pairs: Matrix) -> DataFrame:
         def preference(block: Block, users: np.ndarray, items: np.ndarray) -> Columns:

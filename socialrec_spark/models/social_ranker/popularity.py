@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from socialrec_spark.engine.blocks import Blocks, Flags
-from socialrec_spark.engine.matrix import Block, Matrix
+from socialrec_spark.engine.matrix import Block
 from socialrec_spark.engine.memo import memoised
-from socialrec_spark.engine.solvers.top import heap_entries, top_k_scores
 from socialrec_spark.engine.vector_table import VectorTable, table_of_rows
 from socialrec_spark.features.timeline import Timeline, decayed
 from socialrec_spark.features.training_set import TrainingSet
@@ -56,21 +54,3 @@ def rater_activity(training: TrainingSet) -> VectorTable:
 
     by_item = training.ratings.by_item()
     return table_of_rows(by_item, 1, mean, training.user_count_table().at(by_item))
-
-
-def best_unrated(
-    training: TrainingSet, wanted: Flags, users: Blocks[np.ndarray], items: VectorTable, count: int
-) -> Matrix:
-    """The highest inner products as `score`, for the flagged users."""
-    rated = training.by_user.blocks.map(lambda block, flags: block.rows().take(np.flatnonzero(flags)), wanted)
-    heaps = top_k_scores(users.map(lambda rows, flags: rows[flags], wanted), items, rated, count)
-    entries = training.by_user.blocks.map(
-        lambda block, flags, best: heap_entries(block.ids[flags], best), wanted, heaps
-    )
-    return Matrix.pack(entries, training.by_user.shape)
-
-
-def most_popular(training: TrainingSet, wanted: Flags, popularity: VectorTable, count: int) -> Matrix:
-    return best_unrated(
-        training, wanted, wanted.map(lambda flags: np.ones((len(flags), 1), np.float32)), popularity, count
-    )

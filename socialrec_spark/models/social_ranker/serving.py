@@ -8,7 +8,7 @@ from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.engine.solvers.factors import Factors
-from socialrec_spark.engine.solvers.top import best_first
+from socialrec_spark.engine.solvers.top import best_first, top_unseen_by_score
 from socialrec_spark.errors import InputError
 from socialrec_spark.features.catalogue import NEEDS_CATEGORIES
 from socialrec_spark.features.timeline import timeline_of
@@ -17,7 +17,7 @@ from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.settings import ModelSettings
 from socialrec_spark.models.social_ranker.candidates import candidates
 from socialrec_spark.models.social_ranker.people import degrees
-from socialrec_spark.models.social_ranker.popularity import USUAL_TREND, most_popular, trending
+from socialrec_spark.models.social_ranker.popularity import USUAL_TREND, trending
 from socialrec_spark.models.social_ranker.scorer import Candidates, CategoryLimit
 from socialrec_spark.models.social_ranker.training import Ranker
 from socialrec_spark.progress import stage
@@ -55,9 +55,33 @@ def make_lists(
 
     with stage("Lists"):
         wanted, popularity = audience.flags(training), audience.popularity(training)
-        found = candidates(sources, settings, wanted, popularity)
+        found = candidates(sources, settings, wanted, popularity, audience.seen(training))
         verdicts = [_judge(training, found, rating_filter, settings.minRating)] if rating_filter else []
         return found.blocks.map(cut, training.user_counts, degrees(training, settings), *verdicts).store()
+
+
+def scored_candidates(
+    training: TrainingSet, settings: ModelSettings, ranker: Ranker, rating_filter: Factors | None, audience: Audience
+) -> Blocks[Columns]:
+    """All that `make_lists` chooses from, with `score`, `predicted_rating` and the flags `liked` and `within_limit`."""
+    scorer, sources, most = ranker.scorer, ranker.sources(training), settings.maxPerCategory
+    names = sources.signals
+
+    def scored(block: Block, ratings: np.ndarray, edges: np.ndarray, verdict: Mapping[str, np.ndarray] = {}) -> Columns:
+        evidence = scorer.evidence(Candidates(block.indptr, names, block["signals"], ratings, edges))
+        score = scorer.score(evidence)
+        found = {"liked": np.ones(len(score), bool), "predicted_rating": score * np.nan, **verdict}
+        within = np.ones(len(score), bool)
+        if most:
+            limit = CategoryLimit(block["category_number"].astype(np.int32), most)
+            within = limit.within(block.indptr, np.where(found["liked"], evidence.logit(), -np.inf))
+        return block.with_values(**found, score=score, within_limit=within).entries()
+
+    found = candidates(
+        sources, settings, audience.flags(training), audience.popularity(training), audience.seen(training)
+    )
+    verdicts = [_judge(training, found, rating_filter, settings.minRating)] if rating_filter else []
+    return found.blocks.map(scored, training.user_counts, degrees(training, settings), *verdicts)
 
 
 def baseline_lists(
@@ -72,7 +96,8 @@ def baseline_lists(
     def listed(block: Block, ratings: np.ndarray) -> Columns:
         return best_first(block.with_values(**block.values, popularity=ratings[block.indices, 0]), top)
 
-    found = {name: most_popular(training, wanted, scores, top) for name, scores in rules.items()}
+    seen = audience.seen(training)
+    found = {name: top_unseen_by_score(seen, wanted, scores, top) for name, scores in rules.items()}
     return {name: best.blocks.map(listed, counts.at(best)).store() for name, best in found.items()}
 
 

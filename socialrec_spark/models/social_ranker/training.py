@@ -7,7 +7,7 @@ import numpy as np
 from socialrec_spark.engine.blocks import Flags
 from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.engine.memo import memoised
-from socialrec_spark.engine.solvers.als import ImplicitAls
+from socialrec_spark.engine.solvers.implicit import ImplicitAls
 from socialrec_spark.engine.solvers.stopping import run_for
 from socialrec_spark.engine.vector_table import Sides, VectorTable
 from socialrec_spark.features.catalogue import categories_of
@@ -111,7 +111,7 @@ def _labelled_candidates(one: Slice, settings: ModelSettings) -> list[tuple[Colu
     wanted = _learners(rest, held_out, settings.seed, one.hidden_users)
     factors = _implicit_factors(rest, _solver(rest, settings), settings.listIter, None)
     sources = Sources(rest, factors, item_ridge(rest, settings), one.timeline, categories_of(rest.vocabulary))
-    found = candidates(sources, settings, wanted, Audience().popularity(rest))
+    found = candidates(sources, settings, wanted, Audience().popularity(rest), rest.by_user)
     return found.blocks.map(labelled, held_out.blocks, wanted, rest.user_counts, degrees(rest, settings)).collect()
 
 
