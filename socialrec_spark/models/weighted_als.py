@@ -1,6 +1,7 @@
 """`WeightedALS`: the solver on its own, in place of MLlib's ALS."""
 
 from dataclasses import replace
+from math import ceil, hypot
 from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
@@ -284,14 +285,11 @@ def _fit_ratings(training: TrainingSet, settings: WeightedALSSettings) -> Factor
 
 def _fit_preferences(training: TrainingSet, settings: WeightedALSSettings) -> Factors:
     """With biases of 0, so that both kinds of model are scored and saved alike."""
+    # Conjugate gradients need about the root of the condition number in steps, and large confidences raise that.
+    confidence = settings.alpha * hypot(training.scale.mean, training.scale.unit)
+    steps = max(settings.cgSteps, min(ceil(confidence**0.5), 2 * settings.rank))
     solver = MllibImplicitAls(
-        settings.rank,
-        settings.alpha,
-        settings.regParam,
-        None,
-        settings.seed,
-        settings.cgSteps,
-        nonnegative=settings.nonnegative,
+        settings.rank, settings.alpha, settings.regParam, None, settings.seed, steps, nonnegative=settings.nonnegative
     )
     users, items = (
         compute_table(side.own.map(lambda rows: np.pad(rows, ((0, 0), (1, 0)))), side.size, side.width + 1)

@@ -98,8 +98,12 @@ def test_nonnegative_fits_are_as_good_as_mllibs(sample, counts):
 
 
 @pytest.mark.slow
-def test_lists_score_as_mllibs_under_its_ranking_evaluator(pair, counts):
-    truth = counts.where("rating > 0").groupBy("user").agg(F.collect_set(F.col("item").cast("double")).alias("label"))
+@pytest.mark.parametrize("power", [1, 5])
+def test_lists_score_as_mllibs_under_its_ranking_evaluator(sample, power):
+    """Ratings to the fifth power are like counts of plays, which take the solver many more steps."""
+    counts = sample.train_frame.withColumn("rating", F.pow("rating", power))
+    pair = [kind(**IMPLICIT | {"rank": 20}).fit(counts) for kind in (WeightedALS, mllib)]
+    truth = counts.groupBy("user").agg(F.collect_set(F.col("item").cast("double")).alias("label"))
     listed = F.col("recommendations.item").cast("array<double>")
     ours, theirs = (
         RankingEvaluator(metricName="ndcgAtK").evaluate(

@@ -16,7 +16,10 @@ def similar_items_frame(training: TrainingSet, settings: PairSettings, top: int,
     """`item, rank, similar_item, score`. Only items that the audience may be offered stand in `similar_item`."""
     ratings, items = training.ratings, training.vocabulary.items
     # A neighbour's score is divided by the root of its count, so an endless count rules it out.
-    counts = audience.popularity(training).map(lambda rows: np.nan_to_num(rows, nan=np.inf)), training.user_count_table()
+    counts = (
+        audience.popularity(training).map(lambda rows: np.nan_to_num(rows, nan=np.inf)),
+        training.user_count_table(),
+    )
     found = cosine_neighbours(ratings.by_item(), ratings.counted_by_user, counts, ratings.hashes, top, settings, "item")
 
     def ranked(block: Block) -> Columns:
