@@ -29,8 +29,9 @@ def jvm() -> Any:
 def set_log_level(level: str) -> None:
     """A context applies `spark.log.level` only once it has logged its own start."""
     java = jvm().org.apache
-    java.spark.util.Utils.log()  # or Spark would set up its logging afterwards
-    java.spark.util.Utils.setLogLevel(java.logging.log4j.Level.toLevel(level))
+    utilities = getattr(getattr(java.spark.util, "Utils$"), "MODULE$")
+    utilities.log()  # or Spark would set up its logging afterwards
+    utilities.setLogLevel(java.logging.log4j.Level.toLevel(level))
 
 
 def java_array(kind: Any, *values: Any) -> Any:
