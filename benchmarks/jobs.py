@@ -17,7 +17,7 @@ from harness import JAVA_BLAS, Bench, executors, session, timed
 from socialrec_spark import Sample
 
 ROOT = Path(__file__).parents[1]
-_JOBS = "trust_wmf", "recommend", "influence_mf", "kgr", "compare", "blend"
+_JOBS = "trust_wmf", "recommend", "social_ranker", "influence_mf", "kgr", "compare", "blend"
 # For GraphX to hold 50 million edges.
 _ROOM = (
     "--conf=spark.executor.memory=6g",

@@ -9,21 +9,22 @@ from socialrec_spark.engine.blocks import Flags
 from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Columns, Matrix
 from socialrec_spark.engine.solvers.top import best_first, top_unseen_by_score
-from socialrec_spark.engine.vector_table import VectorTable, compute_table, row_counts
+from socialrec_spark.engine.vector_table import VectorTable, compute_table, row_counts, table_of_rows
 from socialrec_spark.engine.vocabulary import IdHashes, decode
+from socialrec_spark.features.graph.trust_graph import TrustGraph
 from socialrec_spark.features.neighbours.cosine import cosine_neighbours, similar_users
 from socialrec_spark.features.neighbours.rows import NeighbourRows, NeighbourRowSettings, fetch_neighbour_rows
 from socialrec_spark.features.reputation.surges import reputation_levels
 from socialrec_spark.features.reputation.trust_rank import reputation_of
 from socialrec_spark.features.training_set import TrainingSet
 from socialrec_spark.kernels.choice import shares
-from socialrec_spark.kernels.sparse import row_indices
+from socialrec_spark.kernels.sparse import row_indices, row_sums
 from socialrec_spark.models.base.settings import ModelSettings
 from socialrec_spark.progress import stage
 
 # Of the trustees of a user's trustees, of their trusters, of those who trust alike, and of those who rate alike.
 _PATH_WEIGHTS = np.array([2.0, 1.0, 1.0, 0.1])
-_TRUSTS_USER, _REPUTATION = 4.0, 0.01
+_REPUTATION = 0.01
 _ALIKE = 50
 _SPARE_CANDIDATES = 50
 
@@ -60,14 +61,16 @@ def suggested_trustees(training: TrainingSet, settings: ModelSettings, top: int,
                 "mutual": found.values["raters"][:, 0],
             }
 
-        def ranked(block: Block, back: Block, far: np.ndarray) -> Columns:
+        def ranked(block: Block, back: Block, far: np.ndarray, own_odds: np.ndarray, far_odds: np.ndarray) -> Columns:
             credit, reputation = far[block.indices].T
-            score = credit * (block["paths"] + _TRUSTS_USER * back.has(block) + _REPUTATION * reputation)
+            returned = back.has(block) * block.expand_rows(own_odds[:, 0]) * far_odds[block.indices, 1]
+            score = credit * (block["paths"] + returned + _REPUTATION * reputation)
             return best_first(block.with_values(score=score, mutual=block["mutual"]), top)
 
         gathered = fillers.blocks.map(gather, trusters.blocks, known.blocks, theirs)
         found = Matrix.pack(gathered, known.shape).store(sweep=True)
-        best = found.blocks.map(ranked, trusters.blocks, standing.at(found))
+        odds = _odds_of_return(graph)
+        best = found.blocks.map(ranked, trusters.blocks, standing.at(found), odds.own, odds.at(found))
     rows = decode(best, ("user", users), ("trustee", users), "rank int", "score double", "mutual int")
     return rows.select("user", "rank", "trustee", "score", "mutual")
 
@@ -86,6 +89,21 @@ def _standing(training: TrainingSet) -> VectorTable:
         return np.column_stack([np.minimum(own / lowest, 1), np.where(own > 0, own, np.nan)])
 
     return reputation.map(standing, training.discounted_flags())
+
+
+def _odds_of_return(graph: TrustGraph) -> VectorTable:
+    """The odds that a user returns trust; and those that their own is returned, as a multiple of the usual odds."""
+
+    def count(trustees: Block, trusters: Block) -> np.ndarray:
+        mutual = row_sums(trustees.indptr, trusters.has(trustees))
+        return np.column_stack([mutual, trusters.counts - mutual, trustees.counts - mutual])
+
+    counts = table_of_rows(graph.trustees, 3, count, graph.trusters().blocks)
+    mutual, unreturned, _ = counts.own.map(lambda rows: rows.sum(axis=0, dtype=np.float64)).sum()
+    usual = (mutual + 1) / (unreturned + 1)
+    return compute_table(
+        counts.own.map(lambda rows: (rows[:, :1] + usual) / (rows[:, 1:] + 1) / [1, usual]), counts.size, 2
+    )
 
 
 def _already_known(training: TrainingSet) -> Matrix:
