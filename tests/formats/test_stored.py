@@ -27,6 +27,7 @@ MODELS = {
     "kgr_given_groups": "KGRModel",
     "blend": "BlendModel",
     "weighted_als": "WeightedALSModel",
+    "weighted_als_implicit": "WeightedALSModel",
     "social_ranker": "SocialRankerModel",
     "social_ranker_trees": "SocialRankerModel",
     "folded_in": "TrustWMFModel",
@@ -81,12 +82,21 @@ def test_a_stored_model_gives_its_stored_answers(spark, folder, name):
         "lists": lambda: model.recommend(TOP),
         "group_lists": lambda: model.recommendForAllGroups(TOP).select("group", F.inline("recommendations")),
     }
-    if name == "weighted_als":
+    if name.startswith("weighted_als"):
         questions["lists"] = lambda: model.recommendForAllUsers(TOP).select("user", F.inline("recommendations"))
     answers = sorted((folder / "answers" / name).iterdir())
     assert answers
     for answer in answers:
         assert_same(questions[answer.stem]().toArrow().to_pandas(), pd.read_parquet(answer))
+
+
+@pytest.mark.slow
+def test_a_stored_model_knows_its_discounts_and_distrust(spark):
+    model = socialrec.TrustWMFModel.load(str(FORMAT_5 / "models/discounted"))
+    distrust = pd.read_parquet(FORMAT_5 / "models/discounted/distrust").rename(columns={"truster": "user"})
+    suggested = model.recommendTrustees(80).toPandas()
+    assert len(distrust) > 20 and len(suggested) > 5_000 and suggested.merge(distrust).empty
+    assert model.discountedUsers().where("user LIKE 'fake%'").count() > 190
 
 
 def test_a_model_stored_before_it_made_lists_predicts_and_learns_them(spark):
@@ -115,7 +125,7 @@ def test_a_stored_estimator_keeps_its_settings_and_its_trust(spark, monkeypatch)
 @pytest.mark.medium
 def test_a_stored_run_opens_whole(spark, folder):
     run = socialrec.open_run(spark, str(folder / "run"))
-    assert len(run.tables) == (7 if folder >= FORMAT_4 else 6)
+    assert len(run.tables) == {FORMAT_4: 7, FORMAT_5: 8}.get(folder, 6)
     for table in run.tables:
         assert getattr(run, table).count() == len(pd.read_parquet(folder / "run" / table)) > 0
     assert run.results.RMSE["trust_wmf"] == pytest.approx(0.8858 if folder >= FORMAT_4 else 0.8496, abs=1e-4)

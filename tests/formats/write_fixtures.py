@@ -45,19 +45,21 @@ def write_inputs(spark):
 
 
 def write_models(train, timed, items, test, trust, groups):
+    with_distrust = trust.withColumn("strength", F.expr("if(pmod(xxhash64(truster, trustee), 10) = 0, -1, 1)"))
     estimators = {
         "trust_wmf": TrustWMF(rank=3, **QUICK).setTrust(trust),
         "social_ranker": SocialRanker(listRank=8, blocks=2).setTrust(trust),
         "social_ranker_trees": SocialRanker(listRank=8, blocks=2).setTrust(trust),
         "folded_in": TrustWMF(rank=3, **QUICK).setTrust(trust),
         "timed": TrustWMF(rank=3, maxPerCategory=2, **QUICK).setTrust(trust).setItems(items),
-        "discounted": TrustWMF(rank=3, **QUICK).setTrust(trust),
+        "discounted": TrustWMF(rank=3, **QUICK).setTrust(with_distrust),
         "influence_mf": InfluenceMF(rank=3, **QUICK).setTrust(trust),
         "influence_mf_paper": InfluenceMF(rank=3, form="paper", **QUICK).setTrust(trust),
         "kgr": KGR(**QUICK).setTrust(trust),
         "kgr_given_groups": KGR(**QUICK).setGroups(groups),
         "blend": Blend(rank=3, innerFolds=3, maxTrees=12, learningRate=0.3, **QUICK).setTrust(trust),
         "weighted_als": WeightedALS(rank=3, blocks=2),
+        "weighted_als_implicit": WeightedALS(rank=3, blocks=2, implicitPrefs=True, coldStartStrategy="drop"),
     }
     ring = train.sparkSession.range(200).selectExpr("concat('fake', id)", "11", "float(1)")
     estimators["trust_wmf"].save("estimator")
@@ -70,7 +72,7 @@ def write_models(train, timed, items, test, trust, groups):
         if name == "folded_in":
             model = model.foldIn(test.where("user IN ('u1', 'u5')"))
         answers = {"predictions": model.transform(test)}
-        if name == "weighted_als":
+        if name.startswith("weighted_als"):
             answers["lists"] = model.recommendForAllUsers(TOP).select("user", F.inline("recommendations"))
         else:
             answers["lists"] = model.recommend(TOP)
