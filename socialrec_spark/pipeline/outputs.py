@@ -15,10 +15,10 @@ from socialrec_spark.features.updating import with_id_types
 from socialrec_spark.models.base.lists import Audience
 from socialrec_spark.models.base.model import RecommenderModel
 from socialrec_spark.models.base.settings import ServingSettings
+from socialrec_spark.models.base.suggestions.items import similar_items_frame
+from socialrec_spark.models.base.suggestions.trustees import suggested_trustees
 from socialrec_spark.models.kgr.estimator import KGRModel
 from socialrec_spark.models.rating import RatingModel
-from socialrec_spark.models.suggestions.items import similar_items_frame
-from socialrec_spark.models.suggestions.trustees import suggested_trustees
 from socialrec_spark.pipeline.churn import add_churn
 from socialrec_spark.pipeline.context import Run
 from socialrec_spark.progress import note

@@ -29,9 +29,9 @@ from socialrec_spark.models.base.columns import cleaned, joined_by_pair, nested,
 from socialrec_spark.models.base.lists import Audience, lists_frame, with_strangers_blocks
 from socialrec_spark.models.base.ml import FittedModel
 from socialrec_spark.models.base.settings import ModelSettings, ServingSettings
+from socialrec_spark.models.base.suggestions.items import similar_items_frame
+from socialrec_spark.models.base.suggestions.trustees import suggested_trustees
 from socialrec_spark.models.persistence.saved_folder import SavedFolder
-from socialrec_spark.models.suggestions.items import similar_items_frame
-from socialrec_spark.models.suggestions.trustees import suggested_trustees
 
 
 class RecommenderModel[S: ModelSettings, P](FittedModel[S]):
