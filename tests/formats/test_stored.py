@@ -55,7 +55,7 @@ def length_of(folder, name):
             ]
         )
         return pytest.mark.medium if is_new else pytest.mark.slow
-    if name in ("kgr_given_groups", "influence_mf_paper"):
+    if name in ("kgr_given_groups", "influence_mf_paper", "trust_wmf_implicit"):
         return pytest.mark.slow
     return () if name in ("trust_wmf", "weighted_als") else pytest.mark.medium
 

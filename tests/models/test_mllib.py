@@ -20,7 +20,8 @@ IMPLICIT = {"implicitPrefs": True, "alpha": 2.0, "regParam": 0.3, "rank": 5, "ma
 
 
 def mllib(**params):
-    return ALS(numUserBlocks=1, numItemBlocks=1, **params)
+    """Its default seed changes from process to process."""
+    return ALS(numUserBlocks=1, numItemBlocks=1, seed=0, **params)
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +84,7 @@ def test_cold_rows_are_treated_as_mllib_does(spark, pair, strategy):
     assert len(ours) == (1 if strategy == "drop" else 3)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_nonnegative_fits_are_as_good_as_mllibs(sample, counts):
     (ours, least), (theirs, _) = (
         loss(kind(**IMPLICIT, nonnegative=True).fit(counts), sample) for kind in (WeightedALS, mllib)

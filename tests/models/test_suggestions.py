@@ -71,7 +71,7 @@ def test_embeddings_give_the_preferences(sample, model):
     np.testing.assert_allclose(found.prediction, products, atol=1e-5)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_block_with_a_user_is_for_that_user_alone(spark, model):
     users = spark.createDataFrame([(5,), (6,), (9_001,), (9_002,)], "user long")
 

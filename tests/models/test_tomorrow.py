@@ -98,7 +98,7 @@ def test_a_users_bias_follows_their_latest_ratings(spark):
     np.testing.assert_allclose(drifted.prediction - plain.prediction, sums[0] / (sums[1] + 20), atol=1e-3)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_few_new_rows_and_ids_leave_the_lists_of_idle_users(spark, sample):
     """The new ids sort first, so they move every other id's position."""
     new = pd.DataFrame({"user": [-1, -1, -2], "item": [-1, 5, 9], "rating": 4.0})

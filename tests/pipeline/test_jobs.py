@@ -125,7 +125,8 @@ def test_a_run_can_be_explored(spark, sample, run):
     assert set(explained["ratings"]["item"]) == set(sample.train["item"][sample.train.user == 1])
     assert set(explained["trustees"].trustee) == set(sample.trust.trustee[sample.trust.truster == 1])
     assert list(explained["recommendations"]["rank"]) == list(range(1, 11))
-    effect = "helped" if view.results.RMSE["trust_wmf"] < view.results.RMSE["no_trust"] else "harmed"
+    interval = view.record["trust_effect"]["rmse"]
+    effect = "helped" if interval["high"] < 0 else "harmed" if interval["low"] > 0 else "made no clear difference to"
     assert f"Trust {effect} the predicted ratings" in view._repr_html_()
     assert len(view.charts()) == 9 and (view.compare(view)["metrics"].difference == 0).all()
 
