@@ -155,7 +155,7 @@ def _load(
             check_catalogue(frames["items"], summary["items"], overlap.count("items", "item"))
             summary["items"] |= _coverage(overlap)
         if "trusted" in frames:
-            _check_trusted(overlap, has_edges="trust" in frames)
+            _warn_of_trusted(overlap, has_edges="trust" in frames)
         if "ratings" in frames and "test" in frames:
             refuse_shared_pairs(frames["ratings"], frames["test"])
         scale = rating_scale(inputs["ratings"], settings) if "ratings" in inputs and not like else None
@@ -180,10 +180,9 @@ def _coverage(overlap: Overlap) -> dict[str, int]:
     return {"rated_items_missing": rated - both, "unrated_items": overlap.count("items", "item") - both}
 
 
-def _check_trusted(overlap: Overlap, has_edges: bool) -> None:
+def _warn_of_trusted(overlap: Overlap, has_edges: bool) -> None:
+    """`Overlap.check` has refused a list that matches nobody."""
     named, known = overlap.count("trusted", "user"), overlap.count("trusted", "user", "user")
-    if not known:
-        raise InputError("The trusted input names no user of the ratings or the trust.")
     if not has_edges:
         log.warning("The trusted accounts have no effect, as there are no trust edges for them to vouch along.")
     elif known < named:

@@ -125,5 +125,10 @@ def counted_rows(matrix: Matrix, counted: VectorTable | None) -> Matrix:
     return matrix.select_rows(counted.own.map(lambda flags: flags[:, 0] > 0)) if counted else matrix
 
 
+def counted_columns(matrix: Matrix, counted: VectorTable) -> Matrix:
+    """Without the entries in the columns for which `counted` starts with 0."""
+    return matrix.map(lambda block, far: block.keep(far[block.indices, 0] > 0), counted.at(matrix))
+
+
 def row_counts(matrix: Matrix) -> VectorTable:
     return table_of_rows(matrix, 1, lambda block: block.counts[:, None])

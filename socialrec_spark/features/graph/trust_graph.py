@@ -13,7 +13,7 @@ from socialrec_spark.engine.frames import to_frame, to_table
 from socialrec_spark.engine.matrix import Block, Columns, Matrix, concatenate
 from socialrec_spark.engine.memo import memoised, memoised_rows
 from socialrec_spark.engine.solvers.top import top_k_product
-from socialrec_spark.engine.vector_table import VectorTable, row_counts
+from socialrec_spark.engine.vector_table import VectorTable, counted_columns, row_counts
 from socialrec_spark.engine.vocabulary import Vocabulary, decode
 from socialrec_spark.features.graph.pagerank import SOURCE, InfluenceSettings, WarmStart, fits_graphx, page_rank
 from socialrec_spark.features.graph.warm_start import warm_start
@@ -45,14 +45,11 @@ class TrustGraph:
 
     def counting(self, counted: VectorTable) -> TrustGraph:
         """An account for which `counted` has 0 keeps its own links, but is nobody's trustee or truster."""
-
-        def to_counted(links: Matrix) -> Matrix:
-            return links.map(lambda block, far: block.keep(far[block.indices, 0] > 0), counted.at(links)).store(
-                now=False
-            )
-
-        graph = TrustGraph(self.vocabulary, to_counted(self.whole.trustees), _whole=self.whole)
-        vars(TrustGraph)["trusters"].remember(graph, result=to_counted(self.whole.trusters()))
+        trustees, trusters = (
+            counted_columns(links, counted).store(now=False) for links in (self.whole.trustees, self.whole.trusters())
+        )
+        graph = TrustGraph(self.vocabulary, trustees, _whole=self.whole)
+        vars(TrustGraph)["trusters"].remember(graph, result=trusters)
         return graph
 
     def frame(self) -> DataFrame:

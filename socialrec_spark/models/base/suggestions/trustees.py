@@ -1,6 +1,7 @@
 """People to trust: those who trust the user, and those whom the people around the user trust."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -9,7 +10,7 @@ from socialrec_spark.engine.blocks import Flags
 from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Columns, Matrix
 from socialrec_spark.engine.solvers.top import best_first, top_unseen_by_score
-from socialrec_spark.engine.vector_table import VectorTable, compute_table, row_counts, table_of_rows
+from socialrec_spark.engine.vector_table import VectorTable, compute_table, counted_columns, row_counts, table_of_rows
 from socialrec_spark.engine.vocabulary import IdHashes, decode
 from socialrec_spark.features.graph.trust_graph import TrustGraph
 from socialrec_spark.features.neighbours.cosine import cosine_neighbours, similar_users
@@ -34,10 +35,7 @@ def suggested_trustees(training: TrainingSet, settings: ModelSettings, top: int,
     graph, users = training.trust, training.vocabulary.users
     with stage("People to trust"):
         standing = _standing(training)
-
-        def to_reputable(links: Matrix) -> Matrix:
-            return links.map(lambda block, far: block.keep(far[block.indices, 0] > 0), standing.at(links))
-
+        to_reputable = partial(counted_columns, counted=standing)
         trusters = to_reputable(graph.trusters().select_rows(wanted)).store(now=False)
         known = _already_known(training).store(now=False)
         most_reputable = compute_table(standing.own.map(lambda rows: rows[:, 1:]), standing.size, 1)
