@@ -43,7 +43,9 @@ def progress_bar(is_shown: bool) -> Iterator[None]:
 
 
 def in_notebook() -> bool:
-    return "ipykernel" in sys.modules
+    """Libraries import IPython and ipykernel outside notebooks too, so only a running kernel counts."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def phase(name: str, share_done: float) -> None:
