@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from socialrec_spark.data.clean import union
@@ -66,9 +66,7 @@ def sample_lists(tables: Mapping[str, DataFrame], with_users: bool) -> list[dict
 def most_listed(lists: DataFrame, catalogue: DataFrame) -> list[dict[str, Any]]:
     """The items that are in most lists, with their titles."""
     counts = lists.groupBy("item").agg(F.count("*").alias("lists"))
-    order = F.desc("lists"), "item"
-    top = counts.orderBy(*order).limit(_ITEMS_SHOWN).join(catalogue, "item", "left").orderBy(*order)
-    return [row.asDict() for row in top.select(F.col("item").cast("string"), "title", "category", "lists").collect()]
+    return _first_items(counts, catalogue, F.desc("lists"))
 
 
 def discounted_ratings(training: TrainingSet) -> dict[str, Any]:
@@ -86,13 +84,18 @@ def discounted_ratings(training: TrainingSet) -> dict[str, Any]:
     rows = to_frame(
         by_item.blocks.map(losses, training.item_counts().own), "item int, lost int, mean_lost double, kept int"
     )
-    rows, order = vocabulary.items.decode(rows, "item"), (F.desc("lost"), "kept", "item")
-    most = rows.orderBy(*order).limit(_ITEMS_SHOWN)
-    if vocabulary.catalogue is not None:
-        most = most.join(with_id_types(vocabulary.catalogue, vocabulary.id_types), "item", "left").orderBy(*order)
-    items = [row.asDict() for row in most.withColumn("item", F.col("item").cast("string")).collect()]
+    catalogue = None if vocabulary.catalogue is None else with_id_types(vocabulary.catalogue, vocabulary.id_types)
+    items = _first_items(vocabulary.items.decode(rows, "item"), catalogue, F.desc("lost"), F.asc("kept"))
     lost = int(by_item.blocks.map(lambda block: len(block.indices)).sum())
     return {"share": lost / training.count, "ratings": lost, "items": items}
+
+
+def _first_items(rows: DataFrame, catalogue: DataFrame | None, *order: Column) -> list[dict[str, Any]]:
+    """The first few rows, with each `item` as text and what the catalogue says of it."""
+    first = rows.orderBy(*order, "item").limit(_ITEMS_SHOWN)
+    if catalogue is not None:
+        first = with_titles(first, catalogue).orderBy(*order, "item")
+    return [row.asDict() for row in first.withColumn("item", F.col("item").cast("string")).collect()]
 
 
 def summarise(tables: Mapping[str, DataFrame], scale: list[float] | None) -> dict[str, Any]:

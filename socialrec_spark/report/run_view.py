@@ -1,4 +1,4 @@
-"""`open_run`: a finished run in a notebook. Everything but its model also works over Spark Connect."""
+"""`open_run`: a finished run in a notebook. All that does not need its model works over Spark Connect."""
 
 import json
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ _MODEL_TABLES = {
 
 
 class RunView:
-    """A finished run, as `open_run` gives it. All but `model` works over Spark Connect.
+    """A finished run, as `open_run` gives it. Over Spark Connect all works but `model`, and what needs it.
 
     Each of `tables` is also an attribute that gives a DataFrame: `run.predictions`, `run.embeddings_items` and so on.
     """

@@ -14,6 +14,7 @@ from socialrec_spark.engine.solvers.factors import (
     Scale,
     random_vectors,
     scaled_weights,
+    unit_range,
     zero_vectors,
 )
 from socialrec_spark.engine.vector_table import VectorTable, compute_table
@@ -53,12 +54,8 @@ class Als:
         return self._half_step(ratings.by_user, self.penalties.user, users, items, prior, ratings.counted)
 
     def _first_items(self, ratings: Ratings) -> VectorTable:
-        reach = (3 / max(self.rank, 1)) ** 0.5  # vectors of about unit length
-        return compute_table(
-            random_vectors(ratings, 1, self.rank, self.seed, 0 if self.nonnegative else -reach, reach),
-            ratings.by_user.shape[1],
-            self.rank + 1,
-        )
+        vectors = random_vectors(ratings, 1, self.rank, self.seed, *unit_range(self.rank, self.nonnegative))
+        return compute_table(vectors, ratings.by_user.shape[1], self.rank + 1)
 
     def _half_step(
         self,

@@ -112,6 +112,12 @@ def rmses(held_out: Matrix, *predictions: Blocks[np.ndarray]) -> list[float]:
     return [float(np.sqrt(square / total)) for square in squares]
 
 
+def unit_range(rank: int, nonnegative: bool) -> tuple[float, float]:
+    """Of uniform factors that give vectors of about unit length."""
+    reach = (3 / max(rank, 1)) ** 0.5
+    return 0 if nonnegative else -reach, reach
+
+
 def random_vectors(
     ratings: Ratings, side: int, rank: int, seed: int, low: float, high: float, biased: bool = True
 ) -> Blocks[np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.matrix import Block, Matrix
 from socialrec_spark.engine.solvers.als import SWEEPS_PER_STEP
-from socialrec_spark.engine.solvers.factors import Ratings, random_vectors, zero_vectors
+from socialrec_spark.engine.solvers.factors import Ratings, random_vectors, unit_range, zero_vectors
 from socialrec_spark.engine.vector_table import Sides, VectorTable, compute_table
 from socialrec_spark.kernels.nonnegative import solve_nonnegative
 from socialrec_spark.kernels.ridge import solve_implicit
@@ -77,8 +77,7 @@ class MllibImplicitAls(ImplicitAls):
     nonnegative: bool = False
 
     def _first_range(self) -> tuple[float, float]:
-        reach = (3 / self.rank) ** 0.5  # vectors of about unit length
-        return 0 if self.nonnegative else -reach, reach
+        return unit_range(self.rank, self.nonnegative)
 
     def _solve(self, gram: np.ndarray, block: Block, start: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         is_pick, copies = block["rating"] > 0, block.values.get("weight", np.float32(1))

@@ -12,7 +12,7 @@ from socialrec_spark.engine.blocks import Blocks
 from socialrec_spark.engine.id_index import UNKNOWN
 from socialrec_spark.engine.matrix import Block, Columns, Matrix
 from socialrec_spark.engine.memo import forget, memoised
-from socialrec_spark.engine.solvers.top import heap_entries, top_k_scores
+from socialrec_spark.engine.solvers.top import top_unseen_by_score
 from socialrec_spark.engine.vector_table import counted_rows
 from socialrec_spark.engine.vocabulary import decode
 from socialrec_spark.errors import InputError
@@ -104,13 +104,9 @@ class KGRModel(RatingModel[KGRSettings, KernelMapping]):
         """`group, rank, item, score, prediction, spread`. By predicted rating alone, obscure items would come first."""
         training, (low, high) = self.training, (self.training.scale.low, self.training.scale.high)
         rated = grouped(training, self.settings).by_user
-        ids = rated.partitioning.ids(rated.shape[0])
-        everyone = ids.map(lambda mine: np.ones((len(mine), 1), np.float32))
-        popular = top_k_scores(
-            everyone, training.item_counts(), rated.blocks.map(Block.rows), count * _CANDIDATES_PER_PLACE
-        )
-        found = Matrix.pack(ids.map(heap_entries, popular), rated.shape)
-        candidates = found.map(lambda block: block.keep(block.row_ids != UNKNOWN)).store(now=False)
+        everyone = rated.partitioning.ids(rated.shape[0]).map(lambda ids: ids != UNKNOWN)
+        popular = top_unseen_by_score(rated, everyone, training.item_counts(), count * _CANDIDATES_PER_PLACE)
+        candidates = popular.store(now=False)
 
         def best(block: Block, predicted: Columns) -> Columns:
             score = block["score"] * ((predicted["prediction"] - low) / (high - low) if high > low else 1)

@@ -63,9 +63,9 @@ class CategoryLimit(NamedTuple):
     categories: np.ndarray  # of each candidate
     most: int
 
-    def within(self, indptr: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Flags each user's best candidates in each category, and all that have none."""
-        keys = pair_keys(row_indices(indptr), self.categories)
+    def within(self, indptr: np.ndarray, evidence: Evidence, eligible: np.ndarray) -> np.ndarray:
+        """Flags each user's best candidates in each category, the eligible first, and all that have no category."""
+        keys, scores = pair_keys(row_indices(indptr), self.categories), np.where(eligible, evidence.logit(), -np.inf)
         order, flags = np.argsort(keys, kind="stable"), self.categories == NO_CATEGORY
         flags[order] |= among_lowest(indptr_of(np.unique(keys, return_counts=True)[1]), -scores[order], self.most)
         return flags
@@ -104,7 +104,7 @@ class Scorer:
         """Each user's `top` among their `eligible` candidates."""
         evidence = self.evidence(found)
         if limit:
-            eligible = eligible & limit.within(found.indptr, np.where(eligible, evidence.logit(), -np.inf))
+            eligible = eligible & limit.within(found.indptr, evidence, eligible)
         short = shortlist(found.indptr, evidence, eligible, top)
         score = self.score(evidence.take(short.indices))
         rank = rank_in_row(short.indptr, -score)

@@ -1,6 +1,6 @@
 """From a ranker to lists: filter, score, cut, and give the reasons."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -30,22 +30,20 @@ def make_lists(
     training: TrainingSet, settings: ModelSettings, ranker: Ranker, rating_filter: Factors | None, audience: Audience
 ) -> Blocks[Columns]:
     """Stored entries with `rank`, `score`, the reasons, and `predicted_rating` if there is a `rating_filter`."""
-    scorer, top, sources = ranker.scorer, settings.top, ranker.sources(training)
-    names, most = sources.signals, settings.maxPerCategory
-    if most and not sources.categories:
-        raise InputError(NEEDS_CATEGORIES)
+    scorer, top, most = ranker.scorer, settings.top, settings.maxPerCategory
 
-    def cut(block: Block, ratings: np.ndarray, edges: np.ndarray, verdict: Mapping[str, np.ndarray] = {}) -> Columns:
-        signals, liked = block["signals"], verdict.get("liked", np.ones(len(block.indices), bool))
-        known = block.entries() | {**verdict, "popularity": signals[:, names.index("popularity")]}
+    def cut(block: Block, found: Candidates, verdict: Columns) -> Columns:
+        known = block.entries() | verdict | {"popularity": found.signals[:, found.names.index("popularity")]}
         del known["signals"]
         lists, step = [], max(1, _BATCH_CANDIDATES // max(1, block.counts.max(initial=0)))
         for first in range(0, len(block.ids) + 1, step):
             users, indptr = slice(first, first + step), block.indptr[first : first + step + 1]
             rows = slice(indptr[0], indptr[-1])
-            batch = Candidates(indptr - indptr[0], names, signals[rows], ratings[users], edges[users])
+            batch = Candidates(
+                indptr - indptr[0], found.names, found.signals[rows], found.ratings[users], found.edges[users]
+            )
             limit = CategoryLimit(block["category_number"][rows].astype(np.int32), most) if most else None
-            best = scorer.best(batch, liked[rows], top, limit)
+            best = scorer.best(batch, verdict["liked"][rows], top, limit)
             listed = {name: values[rows][best.rows] for name, values in known.items()}
             because_of = np.where(best.helped_by_items, listed["because_of"], UNKNOWN)
             lists.append(
@@ -54,34 +52,25 @@ def make_lists(
         return concatenate(lists)
 
     with stage("Lists"):
-        wanted, popularity = audience.flags(training), audience.popularity(training)
-        found = candidates(sources, settings, wanted, popularity, audience.seen(training))
-        verdicts = [_judge(training, found, rating_filter, settings.minRating)] if rating_filter else []
-        return found.blocks.map(cut, training.user_counts, degrees(training, settings), *verdicts).store()
+        return _map_candidates(cut, training, settings, ranker, rating_filter, audience).store()
 
 
 def scored_candidates(
     training: TrainingSet, settings: ModelSettings, ranker: Ranker, rating_filter: Factors | None, audience: Audience
 ) -> Blocks[Columns]:
     """All that `make_lists` chooses from, with `score`, `predicted_rating` and the flags `liked` and `within_limit`."""
-    scorer, sources, most = ranker.scorer, ranker.sources(training), settings.maxPerCategory
-    names = sources.signals
+    scorer, most = ranker.scorer, settings.maxPerCategory
 
-    def scored(block: Block, ratings: np.ndarray, edges: np.ndarray, verdict: Mapping[str, np.ndarray] = {}) -> Columns:
-        evidence = scorer.evidence(Candidates(block.indptr, names, block["signals"], ratings, edges))
-        score = scorer.score(evidence)
-        found = {"liked": np.ones(len(score), bool), "predicted_rating": score * np.nan, **verdict}
-        within = np.ones(len(score), bool)
+    def scored(block: Block, found: Candidates, verdict: Columns) -> Columns:
+        evidence = scorer.evidence(found)
+        score, within = scorer.score(evidence), np.ones(len(block.indices), bool)
         if most:
             limit = CategoryLimit(block["category_number"].astype(np.int32), most)
-            within = limit.within(block.indptr, np.where(found["liked"], evidence.logit(), -np.inf))
-        return block.with_values(**found, score=score, within_limit=within).entries()
+            within = limit.within(block.indptr, evidence, verdict["liked"])
+        values = {"predicted_rating": score * np.nan} | verdict
+        return block.with_values(**values, score=score, within_limit=within).entries()
 
-    found = candidates(
-        sources, settings, audience.flags(training), audience.popularity(training), audience.seen(training)
-    )
-    verdicts = [_judge(training, found, rating_filter, settings.minRating)] if rating_filter else []
-    return found.blocks.map(scored, training.user_counts, degrees(training, settings), *verdicts)
+    return _map_candidates(scored, training, settings, ranker, rating_filter, audience)
 
 
 def baseline_lists(
@@ -99,6 +88,30 @@ def baseline_lists(
     seen = audience.seen(training)
     found = {name: top_unseen_by_score(seen, wanted, scores, top) for name, scores in rules.items()}
     return {name: best.blocks.map(listed, counts.at(best)).store() for name, best in found.items()}
+
+
+def _map_candidates(
+    function: Callable[[Block, Candidates, Columns], Columns],
+    training: TrainingSet,
+    settings: ModelSettings,
+    ranker: Ranker,
+    rating_filter: Factors | None,
+    audience: Audience,
+) -> Blocks[Columns]:
+    """`function` gets each block of the audience's candidates, their signals, and the filter's verdict on them."""
+    sources = ranker.sources(training)
+    names = sources.signals
+    if settings.maxPerCategory and not sources.categories:
+        raise InputError(NEEDS_CATEGORIES)
+
+    def apply(block: Block, ratings: np.ndarray, edges: np.ndarray, verdict: Columns | None = None) -> Columns:
+        signals = Candidates(block.indptr, names, block["signals"], ratings, edges)
+        return function(block, signals, verdict or {"liked": np.ones(len(block.indices), bool)})
+
+    wanted, popularity = audience.flags(training), audience.popularity(training)
+    found = candidates(sources, settings, wanted, popularity, audience.seen(training))
+    verdicts = [_judge(training, found, rating_filter, settings.minRating)] if rating_filter else []
+    return found.blocks.map(apply, training.user_counts, degrees(training, settings), *verdicts)
 
 
 def _judge(training: TrainingSet, found: Matrix, rating_filter: Factors, least: float | None) -> Blocks[Columns]:
