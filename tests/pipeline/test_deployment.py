@@ -79,7 +79,7 @@ def test_routed_factors_on_separate_executors_give_the_same_model(on_cluster, ar
 def test_kills_in_pagerank_training_and_scoring_change_nothing(
     cluster, on_cluster, arguments, undisturbed, tmp_path, victims
 ):
-    asked = [*arguments, "broadcastMegabytes=0", "--top=0", f"--output={tmp_path / 'run'}"]
+    asked = [*arguments, "broadcastMegabytes=0", "verbose=true", "--top=0", f"--output={tmp_path / 'run'}"]
     process = submit("trust_wmf", asked, on_cluster, cwd=tmp_path)
     # The bias model is the last thing trained before the held-out rows are scored.
     moments, log = [("PageRank", 6), ("iteration 1 of 3", 0.2), ("iteration 6 of 6", 0.5)], []
@@ -119,7 +119,7 @@ def test_a_driver_killed_at_twenty_moments_resumes(arguments, undisturbed, tmp_p
         record = json.loads((run / "run.json").read_text())
         assert all(len(pd.read_parquet(run / table)) for table in [*record["tables"], "model/vectors"])
         resumed.update(record["resumed"])
-    assert {"influence", "fold-0"} <= resumed
+    assert {"pagerank", "fold-0"} <= resumed
 
 
 def installed(folder, python, *requirements):

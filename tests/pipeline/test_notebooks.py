@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib import import_module
 
 import nbformat
 import pytest
@@ -10,6 +11,7 @@ from servers import connect_server
 from support import ROOT
 
 from socialrec_spark import InputError, new_run, read_inputs
+from socialrec_spark.progress import in_notebook
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 INPUTS = ROOT / "tests" / "data" / "inputs"
@@ -18,6 +20,12 @@ INPUTS = ROOT / "tests" / "data" / "inputs"
 def test_notebooks_are_committed_without_outputs():
     cells = [cell for path in NOTEBOOKS for cell in nbformat.read(path, 4).cells]
     assert len(NOTEBOOKS) == 4 and not any(cell.get("outputs") for cell in cells)
+
+
+def test_importing_a_kernel_makes_no_notebook():
+    """Else a log file would fill with progress bars."""
+    import_module("ipykernel")
+    assert not in_notebook()
 
 
 @pytest.mark.slow
@@ -30,7 +38,9 @@ def test_notebooks_run(tmp_path, monkeypatch):
     for number, cell in enumerate(cells):
         cell.id = str(number)
     client = NotebookClient(nbformat.v4.new_notebook(cells=cells), resources={"metadata": {"path": tmp_path}})
-    shown = [output.get("data", {}) for cell in client.execute().cells for output in cell.get("outputs", [])]
+    outputs = [output for cell in client.execute().cells for output in cell.get("outputs", [])]
+    assert any("%|" in output.get("text", "") for output in outputs)
+    shown = [output.get("data", {}) for output in outputs]
     assert sum("image/png" in data for data in shown) == 9
     assert sum("Trust helped" in data.get("text/html", "") for data in shown) == 2
 

@@ -82,7 +82,7 @@ def test_the_nightly_recipe_in_cluster_mode_outlives_its_application_master(hado
     master.kill()
     finish(process)
     run = published(hadoop, tmp_path)
-    assert {"influence", "fold-0"} <= set(json.loads((run / "run.json").read_text())["resumed"])
+    assert {"pagerank", "fold-0"} <= set(json.loads((run / "run.json").read_text())["resumed"])
     assert (run / "report.html").exists() and len(read(run, "recommendations"))
 
 
