@@ -1,4 +1,7 @@
-"""Evaluate shallow boosted trees that are stored complete, level by level."""
+"""Evaluate boosted trees, faster than LightGBM does and without loading it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,17 +10,57 @@ from socialrec_spark.kernels.jit import kernel
 _BATCH = 64  # rows whose features stay in cache from tree to tree
 
 
-def forest_sums(table: np.ndarray, features: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-    """For each row of `table`, the sum of the leaves that it reaches. The other arrays have a row for each tree.
+class Tree(NamedTuple):
+    """As LightGBM has it. The first split is the root, and a row goes left if its feature is at most the threshold."""
 
-    Node k leads to 2k + 1 if the row's feature is at most the threshold, and else to 2k + 2.
-    """
+    features: np.ndarray  # for each split, as are the next three
+    thresholds: np.ndarray
+    left: np.ndarray  # another split, or ~k for leaf k
+    right: np.ndarray
+    leaves: np.ndarray
+
+
+class Nodes(NamedTuple):
+    """A row for each tree, and a column for each of its splits and leaves."""
+
+    features: np.ndarray
+    thresholds: np.ndarray
+    left: np.ndarray  # the right child comes next. A leaf leads to itself
+    values: np.ndarray
+    depths: np.ndarray  # one for each tree
+
+
+def nodes_of(given: Iterable[Tree], sum_type: type[np.floating]) -> Nodes:
+    trees = list(given)
+    shape = len(trees), max(2 * len(tree.leaves) - 1 for tree in trees)
+    features, left = np.zeros(shape, np.uint32), np.zeros(shape, np.uint32)
+    thresholds, values = np.full(shape, np.inf), np.zeros(shape, sum_type)
+    for row, tree in enumerate(trees):
+        # The children of split s become the nodes 2s + 1 and 2s + 2.
+        named = np.append(0 if len(tree.features) else ~0, np.column_stack([tree.left, tree.right])).astype(int)
+        splits, leaves = np.flatnonzero(named >= 0), np.flatnonzero(named < 0)
+        features[row, splits], thresholds[row, splits] = tree.features[named[splits]], tree.thresholds[named[splits]]
+        left[row, splits], left[row, leaves] = 2 * named[splits] + 1, leaves
+        values[row, leaves] = tree.leaves[~named[leaves]]
+    # Rounded down, so that a float32 compares with it as with the exact threshold.
     rounded = thresholds.astype(np.float32)
     rounded = np.where(rounded > thresholds, np.nextafter(rounded, np.float32(-np.inf)), rounded)
-    sums, nodes = np.zeros(len(table), np.float32), np.empty(_BATCH, np.uint32)
-    depth = features.shape[1].bit_length()
-    _evaluate(np.ascontiguousarray(table, np.float32), features, rounded, leaves, depth, nodes, sums)
+    return Nodes(features, rounded, left, values, np.array(list(map(_depth, trees))))
+
+
+def forest_sums(table: np.ndarray, nodes: Nodes) -> np.ndarray:
+    """For each row of `table`, the sum of the leaves that it reaches. No feature may be NaN."""
+    sums = np.zeros(len(table), nodes.values.dtype)
+    _evaluate(np.ascontiguousarray(table, np.float32), *nodes, np.empty(_BATCH, np.uint32), sums)
     return sums
+
+
+def _depth(tree: Tree) -> int:
+    depth, splits = 0, np.arange(len(tree.features))[:1]
+    while len(splits):
+        children = np.append(tree.left[splits], tree.right[splits]).astype(int)
+        depth, splits = depth + 1, children[children >= 0]
+    return depth
 
 
 @kernel
@@ -25,21 +68,22 @@ def _evaluate(
     table: np.ndarray,
     features: np.ndarray,
     thresholds: np.ndarray,
-    leaves: np.ndarray,
-    depth: int,
-    nodes: np.ndarray,
+    left: np.ndarray,
+    values: np.ndarray,
+    depths: np.ndarray,
+    places: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """Many rows go down a tree side by side, since one row's steps would each wait for the last."""
     for start in range(0, len(sums), _BATCH):
         rows, added = table[start : start + _BATCH], sums[start : start + _BATCH]
-        for tree in range(len(leaves)):
-            asked, limits = features[tree], thresholds[tree]
+        for tree in range(len(depths)):
+            asked, limits, onward = features[tree], thresholds[tree], left[tree]
             for row in range(len(added)):
-                nodes[row] = 0
-            for _ in range(depth):
+                places[row] = 0
+            for _ in range(depths[tree]):
                 for row in range(len(added)):
-                    at = nodes[row]
-                    nodes[row] = np.uint32(2) * at + np.uint32(1) + np.uint32(rows[row, asked[at]] > limits[at])
+                    at = places[row]
+                    places[row] = onward[at] + np.uint32(rows[row, asked[at]] > limits[at])
             for row in range(len(added)):
-                added[row] += leaves[tree, np.uint32(nodes[row] - len(asked))]
+                added[row] += values[tree, places[row]]

@@ -1,19 +1,24 @@
 """Two LightGBM models: of the baseline's residual, and of the chance of each level of rating."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from socialrec_spark.engine.matrix import Columns
+from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.factors import Scale
 from socialrec_spark.features.training_set import COLD_BELOW
+from socialrec_spark.kernels.forest import Nodes, Tree, forest_sums, nodes_of
 from socialrec_spark.models.blend.levels import COVERAGE, Levels
 from socialrec_spark.models.blend.settings import BlendSettings
 from socialrec_spark.models.persistence.serialiser import storable
 
 _LEAST_TO_CALIBRATE = 200
 _PATIENCE = 30
+_TREE_KEYS = "split_feature", "threshold", "left_child", "right_child", "leaf_value"
 # Rows of users with few ratings are rare, and unweighted they would get too few splits of their own.
 _COLD_WEIGHT = 3.0
 
@@ -33,7 +38,7 @@ class Trees:
     def fit(
         cls, found: Columns, ratings: np.ndarray, levels: Levels, scale: Scale, settings: BlendSettings, threads: int
     ) -> Trees:
-        import lightgbm  # slow to import, and only the blend needs it
+        import lightgbm  # slow to import, and only the driver needs it
 
         names, watched = sorted(found), np.arange(len(ratings)) % 10 == 9
         table = np.column_stack([found[name] for name in names])
@@ -82,19 +87,19 @@ class Trees:
         return replace(trees, tail=levels.tail_for(trees._chances(table[watched]), ratings[watched], scale))
 
     def _chances(self, table: np.ndarray) -> np.ndarray:
-        import lightgbm
-
         if self.chances is None:
             return np.ones((len(table), 1))
-        return np.asarray(lightgbm.Booster(model_str=self.chances).predict(table))
+        return softmax(np.column_stack([forest_sums(table, nodes) for nodes in self._nodes(self.chances)]), axis=1)
+
+    @memoised
+    def _nodes(self, model: str) -> list[Nodes]:
+        return nodes_by_output(model)
 
     def predict(self, found: Columns, scale: Scale, statistic: str) -> Columns:
-        import lightgbm
-
         table = np.column_stack([found[name] for name in self.names])
         if not len(table):
             return dict.fromkeys(("prediction", "low", "high"), np.empty(0))
-        direct = scale.rating(found["baseline"] + lightgbm.Booster(model_str=self.residual).predict(table))
+        direct = scale.rating(found["baseline"] + forest_sums(table, *self._nodes(self.residual)))
         chances = self._chances(table)
         if statistic == "median":
             prediction = self.levels.quantile(chances, 0.5, scale, stepped=self.levels.exact)
@@ -102,3 +107,14 @@ class Trees:
             prediction = (direct + chances @ self.levels.values) / 2
         low, high = (self.levels.quantile(chances, share, scale) for share in (self.tail, 1 - self.tail))
         return {"prediction": prediction, "low": np.minimum(low, prediction), "high": np.maximum(high, prediction)}
+
+
+def nodes_by_output(model: str) -> list[Nodes]:
+    """From LightGBM's text format, in which the trees of the outputs take turns."""
+
+    def lines(key: str) -> list[np.ndarray]:
+        return [np.array(line.split(), float) for line in re.findall(f"^{key}=(.*)", model, re.MULTILINE)]
+
+    trees = [Tree(*arrays) for arrays in zip(*map(lines, _TREE_KEYS), strict=True)]
+    outputs = int(lines("num_tree_per_iteration")[0].item())
+    return [nodes_of(trees[output::outputs], np.float64) for output in range(outputs)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from socialrec_spark.engine.memo import memoised
-from socialrec_spark.kernels.forest import forest_sums
+from socialrec_spark.kernels.forest import Nodes, Tree, forest_sums, nodes_of
 from socialrec_spark.models.persistence.serialiser import storable
 
 _TREES, _DEPTH = 50, 5
@@ -30,7 +30,7 @@ _BOOSTING = {
 @storable("Forest")
 @dataclass(frozen=True)
 class Forest:
-    """A row for each tree, laid out for `forest_sums`, so that tasks need not load LightGBM."""
+    """A row for each tree, which is complete and stored level by level."""
 
     features: list[list[int]]
     thresholds: list[list[float]]
@@ -71,8 +71,13 @@ class Forest:
         return replace(self, leaves=[[leaf * factor for leaf in tree] for tree in self.leaves])
 
     def predict(self, table: np.ndarray) -> np.ndarray:
-        return forest_sums(table, *self._arrays())
+        return forest_sums(table, self._nodes())
 
     @memoised
-    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return np.array(self.features, np.uint32), np.array(self.thresholds), np.array(self.leaves, np.float32)
+    def _nodes(self) -> Nodes:
+        splits = len(self.features[0])
+        children = np.append(np.arange(1, splits), ~np.arange(splits + 1))
+        trees = zip(*map(np.array, (self.features, self.thresholds, self.leaves)), strict=True)
+        return nodes_of(
+            (Tree(asked, limits, children[::2], children[1::2], leaves) for asked, limits, leaves in trees), np.float32
+        )
