@@ -6,7 +6,7 @@ The trees go into `model.json`, whose leaves name their rows in the Parquet tabl
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -82,10 +82,11 @@ def save_parts(folder: Location, vocabulary: Vocabulary, parts: Mapping[str, Any
 
 def load_parts(folder: SavedFolder, settings: PartitioningSettings) -> tuple[Vocabulary, dict[str, Any]]:
     """Everything is read at once, so the model outlives its folder."""
-    entries = folder.read_table("entries" if folder.has("entries") else "vectors").count()
+    read_table = cache(folder.read_table)  # opening a table takes a Spark job, and many parts share one
+    entries = read_table("entries" if folder.has("entries") else "vectors").count()
     partitioning = settings.partitioning(folder.spark, entries)
-    users, items = (IdIndex.load(folder.read_table(name), partitioning) for name in ("users", "items"))
-    tables = {name: kept_copy(folder.read_table(name)) for name in _TABLES if folder.has(name)}
+    users, items = (IdIndex.load(read_table(name), partitioning) for name in ("users", "items"))
+    tables = {name: kept_copy(read_table(name)) for name in _TABLES if folder.has(name)}
     manifest = folder.read_json(MANIFEST)
     vocabulary = Vocabulary(partitioning, users, items, hashes_ids=manifest.get("hashes_ids", False), **tables)
     tree = format_1.upgrade(folder, manifest["parts"], vocabulary) if manifest["format"] == 1 else manifest["parts"]
@@ -94,9 +95,9 @@ def load_parts(folder: SavedFolder, settings: PartitioningSettings) -> tuple[Voc
     def build(node: Any) -> Any:
         match node:
             case {"kind": "vectors"}:
-                return to_table(rows_of(node, folder.read_table), partitioning, node["size"], node["width"])
+                return to_table(rows_of(node, read_table), partitioning, node["size"], node["width"])
             case {"kind": "entries"}:
-                rows = rows_of(node, folder.read_table).select("row", "column", *node["values"])
+                rows = rows_of(node, read_table).select("row", "column", *node["values"])
                 return to_matrix(rows.withColumnsRenamed(node["values"]), partitioning, tuple(node["shape"])).store()
             case {"kind": tag, "fields": stored}:
                 kind, names = next((kind, names) for kind, (known, names) in _TAGS.items() if known == tag)
