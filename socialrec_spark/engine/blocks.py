@@ -7,7 +7,7 @@ crosses to the JVM.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from typing import Any
 
@@ -128,19 +128,27 @@ class Blocks[T]:
         received = (to or self.partitioning).deliver(self._lineage(), lambda _, sent: sent)
         return replace(received, resources=self._all_resources(), depth=self.depth + 1)
 
+    @property
+    def reads_rdds(self) -> bool:
+        return any(isinstance(source, RDD) for source in self.sources.values())
+
+    def all_blocks(self) -> Blocks[Callable[[], list[T]]]:
+        """For an expression that reads no RDD: a function by which any block can evaluate them all."""
+        compute, layout = self.compute, self._layout()
+
+        def evaluator(scope: Scope) -> Callable[[], list[T]]:
+            return partial(_all_values, compute, layout, scope.shared)
+
+        return Blocks(self.partitioning, self.sources, evaluator, self.resources, self.depth)
+
     def collect(self) -> list[T]:
         """An expression that reads no RDD is evaluated on the driver, which holds all its inputs."""
         release_unused()
-        if any(isinstance(source, RDD) for source in self.sources.values()):
+        if self.reads_rdds:
             records = self._evaluate().flatMap(lambda pair: messages.encode(0, *pair))
             return [value for _, value in messages.decode(as_bytes(records).collect())]
         shared = self._shared()
-        values = dict(
-            pair
-            for partition in range(self.partitioning.partitions)
-            for pair in _values(self.compute, self._layout(), lambda topic: shared[topic].value, partition, ())
-        )
-        return [values[block] for block in range(self.partitioning.count)]
+        return _all_values(self.compute, self._layout(), lambda topic: shared[topic].value)
 
     def sum(self) -> Any:
         values: list[Any] = self.collect()
@@ -209,6 +217,12 @@ def _values[T](
     compute: Compute[T], layout: tuple[int, int], shared: Callable[[int], Any], partition: int, records: Iterable[bytes]
 ) -> Iterator[tuple[int, T]]:
     return block_values(compute, range(partition, *layout), records, shared)
+
+
+def _all_values[T](compute: Compute[T], layout: tuple[int, int], shared: Callable[[int], Any]) -> list[T]:
+    blocks, partitions = layout
+    values = dict(pair for partition in range(partitions) for pair in _values(compute, layout, shared, partition, ()))
+    return [values[block] for block in range(blocks)]
 
 
 def _of_partition[T](compute: Compute[T]) -> Compute[T]:

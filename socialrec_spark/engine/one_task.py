@@ -6,6 +6,7 @@ A job takes about a tenth of a second, and an iteration of a solver on a million
 import io
 import pickle
 from collections.abc import Callable
+from operator import call
 from typing import Any
 
 from pyspark import cloudpickle
@@ -18,15 +19,21 @@ def in_one_task[R](partitioning: Partitioning, function: Callable[[], R]) -> R:
     program, inputs = _dumps(function)
     count, numbers = partitioning.count, partitioning.each(int)
 
-    def run(received: list[tuple[Any, ...]], program: bytes) -> bytes | None:
+    # What follows from broadcasts alone is evaluated in the task. Sent, a table that all blocks share would be
+    # copied for each of them.
+    is_sent = [blocks.reads_rdds for blocks in inputs]
+    sent = [blocks for blocks in inputs if blocks.reads_rdds]
+    evaluators = [blocks.all_blocks() for blocks in inputs if not blocks.reads_rdds]
+
+    def run(received: list[tuple[Any, ...]], program: bytes, *evaluators: Callable[[], list[Any]]) -> bytes | None:
         if not received:
             return None
-        here = _TaskPartitioning(count)
-        arrived = [_TaskBlocks(here, list(values)) for values in zip(*received, strict=True)]
-        return _dumps(_loads(program, here, arrived)())[0]
+        here, arrived, evaluated = _TaskPartitioning(count), zip(*received, strict=True), map(call, evaluators)
+        values = [_TaskBlocks(here, list(next(arrived if was_sent else evaluated))) for was_sent in is_sent]
+        return _dumps(_loads(program, here, values)())[0]
 
-    gathered = numbers.map(lambda _, *values: [(0, values)], *inputs).exchange()
-    result = gathered.map(run, partitioning.share(program)).collect()[0]
+    gathered = numbers.map(lambda _, *values: [(0, values)], *sent).exchange()
+    result = gathered.map(run, partitioning.share(program), *evaluators).collect()[0]
     assert result is not None
     return _loads(result, partitioning, [])
 

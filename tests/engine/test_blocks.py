@@ -13,6 +13,7 @@ from socialrec_spark.engine import messages, spill
 from socialrec_spark.engine.blocks import Partitioning
 from socialrec_spark.engine.frames import to_columns, to_frame
 from socialrec_spark.engine.matrix import Matrix
+from socialrec_spark.engine.one_task import in_one_task
 from socialrec_spark.engine.vector_table import compute_table
 
 ROWS, COLUMNS, WIDTH = 300, 2000, 32
@@ -70,6 +71,18 @@ def test_traffic_and_tasks_follow_the_partitions_and_not_the_blocks(spark):
             np.testing.assert_array_equal(rows, VECTORS[columns])
         assert len(fetched) == count and matrix.blocks.rdd().getNumPartitions() == 2
         assert shuffled_bytes(spark, jobs) == pytest.approx(VECTORS.nbytes, rel=0.15)
+
+
+def test_one_task_is_not_sent_a_shared_table_for_each_block(spark):
+    partitioning = Partitioning(spark, 16, 10**6)
+    stored, ids = partitioning.each(int).store(), partitioning.ids(COLUMNS)
+    shared = partitioning.share(VECTORS).map(lambda table: table[:, 1:])
+    with jobs_of(spark) as jobs:
+        sums = in_one_task(
+            partitioning, lambda: shared.map(lambda table, k, mine: k * table[mine].sum(), stored, ids).collect()
+        )
+    assert sums == pytest.approx([k * VECTORS[k::16, 1:].sum() for k in range(16)])
+    assert shuffled_bytes(spark, jobs) < VECTORS.nbytes / 10
 
 
 @pytest.mark.parametrize(("count", "partitions"), [(1, 2), (5, 2), (5, 3)])
