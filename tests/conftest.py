@@ -17,6 +17,11 @@ os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, so that no worker is left to finish it alone."""
+    items.sort(key=lambda item: item.path.name != "test_yarn.py")
+
+
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     session = (

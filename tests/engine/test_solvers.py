@@ -193,8 +193,8 @@ def test_what_dies_in_a_reference_cycle_is_freed(spark):
     assert persisted(spark) <= before
 
 
-@pytest.mark.parametrize("iterations", [26, pytest.param(200, marks=pytest.mark.slow)])
-@pytest.mark.medium
+@pytest.mark.parametrize("iterations", [26, 200])
+@pytest.mark.slow
 def test_long_routed_training_cuts_its_lineage_and_clears_up(spark, tmp_path, iterations):
     before = persisted(spark)
     with checkpoints_in(spark, str(tmp_path)):

@@ -61,6 +61,7 @@ def test_weighted_influence_follows_strengths(spark):
     assert dict(found.to_numpy()) == pytest.approx(nx.pagerank(graph, 0.5, tol=1e-12, weight="strength"), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_graph_that_outgrows_memory_takes_the_route_that_spills(spark, monkeypatch):
     assert pagerank.fits_graphx(spark, 50_000, 500_000) and not pagerank.fits_graphx(spark, 5_000_000, 50_000_000)
     monkeypatch.setattr(pagerank, "_BYTES_PER_EDGE", 10**12)

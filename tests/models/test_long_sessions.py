@@ -37,13 +37,8 @@ def quick(kind, sample, **more):
     return estimator if kind is WeightedALS else estimator.setTrust(sample.trust_frame)
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        WeightedALS,
-        *(pytest.param(kind, marks=pytest.mark.slow) for kind in (TrustWMF, SocialRanker, InfluenceMF, KGR, Blend)),
-    ],
-)
+@pytest.mark.parametrize("kind", [WeightedALS, TrustWMF, SocialRanker, InfluenceMF, KGR, Blend])
+@pytest.mark.slow
 def test_concurrent_fits_equal_the_same_fits_in_sequence(sample, kind):
     def fit(seed):
         rounds = 25 if seed else 2  # so that one fit frees its caches while the other is at work
