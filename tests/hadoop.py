@@ -92,7 +92,8 @@ def _configure(folder, addresses):
         "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 200,
         "yarn.nodemanager.log-dirs": folder / "logs",
         "yarn.nodemanager.env-whitelist": "JAVA_HOME,PATH,LANG,SPARK_LOCAL_IP",
-        "yarn.nodemanager.disk-health-checker.enable": "false",
+        # A node refuses a disk that is 90% full as it starts, even with the checker off, however much is free.
+        "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
         # Room for what the recipes ask, of which a small input uses little.
         "yarn.nodemanager.resource.memory-mb": 65536,
         "yarn.scheduler.maximum-allocation-mb": 65536,
