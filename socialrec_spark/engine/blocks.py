@@ -130,7 +130,7 @@ class Blocks[T]:
 
     @property
     def reads_rdds(self) -> bool:
-        return any(isinstance(source, RDD) for source in self.sources.values())
+        return bool(self._rdds())
 
     def all_blocks(self) -> Blocks[Callable[[], list[T]]]:
         """For an expression that reads no RDD: a function by which any block can evaluate them all."""
@@ -198,13 +198,14 @@ class Blocks[T]:
             tune_worker()
             return _values(compute, layout, lambda topic: broadcasts[topic].value, partition, records)
 
-        rdds = [source for source in self.sources.values() if isinstance(source, RDD)]
-        return aligned_union(rdds or [self.partitioning.blank()]).mapPartitionsWithIndex(
-            run, preservesPartitioning=True
-        )
+        inputs = aligned_union(self._rdds() or [self.partitioning.blank()])
+        return inputs.mapPartitionsWithIndex(run, preservesPartitioning=True)
 
     def _layout(self) -> tuple[int, int]:
         return self.partitioning.count, self.partitioning.partitions
+
+    def _rdds(self) -> list[RDD]:
+        return [source for source in self.sources.values() if isinstance(source, RDD)]
 
     def _shared(self) -> dict[int, SharedValue]:
         return {topic: source for topic, source in self.sources.items() if isinstance(source, SharedValue)}

@@ -21,21 +21,21 @@ def in_one_task[R](partitioning: Partitioning, function: Callable[[], R]) -> R:
 
     # What follows from broadcasts alone is evaluated in the task. Sent, a table that all blocks share would be
     # copied for each of them.
-    is_sent = [blocks.reads_rdds for blocks in inputs]
-    sent = [blocks for blocks in inputs if blocks.reads_rdds]
-    evaluators = [blocks.all_blocks() for blocks in inputs if not blocks.reads_rdds]
+    sent = {number: blocks for number, blocks in enumerate(inputs) if blocks.reads_rdds}
+    evaluators = {number: blocks.all_blocks() for number, blocks in enumerate(inputs) if number not in sent}
+    order = [*sent, *evaluators]
 
     def run(received: list[tuple[Any, ...]], program: bytes, *evaluators: Callable[[], list[Any]]) -> bytes | None:
         if not received:
             return None
-        here, arrived, evaluated = _TaskPartitioning(count), zip(*received, strict=True), map(call, evaluators)
-        values = [_TaskBlocks(here, list(next(arrived if was_sent else evaluated))) for was_sent in is_sent]
-        return _dumps(_loads(program, here, values)())[0]
+        here, values = _TaskPartitioning(count), [*zip(*received, strict=True), *map(call, evaluators)]
+        by_number = {number: _TaskBlocks(here, list(one)) for number, one in zip(order, values, strict=True)}
+        return _dumps(_loads(program, here, by_number)())[0]
 
-    gathered = numbers.map(lambda _, *values: [(0, values)], *sent).exchange()
-    result = gathered.map(run, partitioning.share(program), *evaluators).collect()[0]
+    gathered = numbers.map(lambda _, *values: [(0, values)], *sent.values()).exchange()
+    result = gathered.map(run, partitioning.share(program), *evaluators.values()).collect()[0]
     assert result is not None
-    return _loads(result, partitioning, [])
+    return _loads(result, partitioning, {})
 
 
 class _TaskPartitioning(Partitioning):
@@ -91,7 +91,7 @@ def _dumps(value: Any) -> tuple[bytes, list[Blocks[Any]]]:
     return file.getvalue(), list(found)
 
 
-def _loads(pickled: bytes, partitioning: Partitioning, blocks: list[Any]) -> Any:
+def _loads(pickled: bytes, partitioning: Partitioning, blocks: dict[int, Any]) -> Any:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Any:
             return partitioning if number < 0 else blocks[number]

@@ -1,5 +1,6 @@
 """Evaluate boosted trees, faster than LightGBM does and without loading it."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from socialrec_spark.kernels.jit import kernel
 
 _BATCH = 64  # rows whose features stay in cache from tree to tree
+_TREE_KEYS = {"split_feature": int, "threshold": float, "left_child": int, "right_child": int, "leaf_value": float}
 
 
 class Tree(NamedTuple):
@@ -30,6 +32,18 @@ class Nodes(NamedTuple):
     depths: np.ndarray  # one for each tree
 
 
+def trees_by_output(model: str) -> list[list[Tree]]:
+    """From LightGBM's text format, in which the trees of the outputs take turns."""
+
+    def lines(key: str, kind: type) -> list[np.ndarray]:
+        return [np.array(line.split(), kind) for line in re.findall(f"^{key}=(.*)", model, re.MULTILINE)]
+
+    columns = [lines(key, kind) for key, kind in _TREE_KEYS.items()]
+    trees = [Tree(*arrays) for arrays in zip(*columns, strict=True)]
+    outputs = lines("num_tree_per_iteration", int)[0].item()
+    return [trees[output::outputs] for output in range(outputs)]
+
+
 def nodes_of(given: Iterable[Tree], sum_type: type[np.floating]) -> Nodes:
     trees = list(given)
     shape = len(trees), max(2 * len(tree.leaves) - 1 for tree in trees)
@@ -37,7 +51,7 @@ def nodes_of(given: Iterable[Tree], sum_type: type[np.floating]) -> Nodes:
     thresholds, values = np.full(shape, np.inf), np.zeros(shape, sum_type)
     for row, tree in enumerate(trees):
         # The children of split s become the nodes 2s + 1 and 2s + 2.
-        named = np.append(0 if len(tree.features) else ~0, np.column_stack([tree.left, tree.right])).astype(int)
+        named = np.append(0 if len(tree.features) else ~0, np.column_stack([tree.left, tree.right]))
         splits, leaves = np.flatnonzero(named >= 0), np.flatnonzero(named < 0)
         features[row, splits], thresholds[row, splits] = tree.features[named[splits]], tree.thresholds[named[splits]]
         left[row, splits], left[row, leaves] = 2 * named[splits] + 1, leaves
@@ -58,7 +72,7 @@ def forest_sums(table: np.ndarray, nodes: Nodes) -> np.ndarray:
 def _depth(tree: Tree) -> int:
     depth, splits = 0, np.arange(len(tree.features))[:1]
     while len(splits):
-        children = np.append(tree.left[splits], tree.right[splits]).astype(int)
+        children = np.append(tree.left[splits], tree.right[splits])
         depth, splits = depth + 1, children[children >= 0]
     return depth
 

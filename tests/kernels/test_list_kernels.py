@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 from support import rows_of
 
-from socialrec_spark.kernels.forest import forest_sums
+from socialrec_spark.kernels.forest import forest_sums, nodes_of, trees_by_output
 from socialrec_spark.kernels.neighbour_ridge import link_weights
 from socialrec_spark.kernels.products import products_at
 from socialrec_spark.kernels.sparse import SparseRows
-from socialrec_spark.models.blend.trees import nodes_by_output
 from socialrec_spark.models.social_ranker.forest import Forest
 
 seeds = st.integers(0, 2**32 - 1)
@@ -64,7 +63,7 @@ def test_a_forest_predicts_what_lightgbm_does():
         lightgbm.train({"max_depth": 4, "num_leaves": leaves, "verbosity": -1}, lightgbm.Dataset(table, labels), 9)
         for leaves in (5, 16)
     ]
-    forest = Forest.mean([Forest.of(booster.dump_model()) for booster in boosters])
+    forest = Forest.mean([Forest.of(booster.model_to_string()) for booster in boosters])
     np.testing.assert_allclose(forest.predict(table), np.mean([one.predict(table) for one in boosters], 0), atol=1e-5)
 
 
@@ -77,5 +76,6 @@ def test_trees_of_any_shape_sum_to_what_lightgbm_does(settings):
     table = np.random.default_rng(0).normal(size=(1_001, 5)).astype(np.float32).round(1)
     labels = (table[:, 0] * table[:, 1] > 0) + 1.0 * (table[:, 2] > 0.5)
     booster = lightgbm.train({"min_data_in_leaf": 2, "verbosity": -1} | settings, lightgbm.Dataset(table, labels), 7)
-    sums = np.column_stack([forest_sums(table, nodes) for nodes in nodes_by_output(booster.model_to_string())])
+    outputs = trees_by_output(booster.model_to_string())
+    sums = np.column_stack([forest_sums(table, nodes_of(trees, np.float64)) for trees in outputs])
     np.testing.assert_allclose(sums.squeeze(), booster.predict(table, raw_score=True), rtol=1e-12)

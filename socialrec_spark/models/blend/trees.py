@@ -1,6 +1,5 @@
 """Two LightGBM models: of the baseline's residual, and of the chance of each level of rating."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,14 +10,13 @@ from socialrec_spark.engine.matrix import Columns
 from socialrec_spark.engine.memo import memoised
 from socialrec_spark.engine.solvers.factors import Scale
 from socialrec_spark.features.training_set import COLD_BELOW
-from socialrec_spark.kernels.forest import Nodes, Tree, forest_sums, nodes_of
+from socialrec_spark.kernels.forest import Nodes, forest_sums, nodes_of, trees_by_output
 from socialrec_spark.models.blend.levels import COVERAGE, Levels
 from socialrec_spark.models.blend.settings import BlendSettings
 from socialrec_spark.models.persistence.serialiser import storable
 
 _LEAST_TO_CALIBRATE = 200
 _PATIENCE = 30
-_TREE_KEYS = "split_feature", "threshold", "left_child", "right_child", "leaf_value"
 # Rows of users with few ratings are rare, and unweighted they would get too few splits of their own.
 _COLD_WEIGHT = 3.0
 
@@ -93,7 +91,7 @@ class Trees:
 
     @memoised
     def _nodes(self, model: str) -> list[Nodes]:
-        return nodes_by_output(model)
+        return [nodes_of(trees, np.float64) for trees in trees_by_output(model)]
 
     def predict(self, found: Columns, scale: Scale, statistic: str) -> Columns:
         table = np.column_stack([found[name] for name in self.names])
@@ -107,14 +105,3 @@ class Trees:
             prediction = (direct + chances @ self.levels.values) / 2
         low, high = (self.levels.quantile(chances, share, scale) for share in (self.tail, 1 - self.tail))
         return {"prediction": prediction, "low": np.minimum(low, prediction), "high": np.maximum(high, prediction)}
-
-
-def nodes_by_output(model: str) -> list[Nodes]:
-    """From LightGBM's text format, in which the trees of the outputs take turns."""
-
-    def lines(key: str) -> list[np.ndarray]:
-        return [np.array(line.split(), float) for line in re.findall(f"^{key}=(.*)", model, re.MULTILINE)]
-
-    trees = [Tree(*arrays) for arrays in zip(*map(lines, _TREE_KEYS), strict=True)]
-    outputs = int(lines("num_tree_per_iteration")[0].item())
-    return [nodes_of(trees[output::outputs], np.float64) for output in range(outputs)]

@@ -1,12 +1,11 @@
 """`Forest`: LightGBM's LambdaRank trees, which correct the logit's scores."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from socialrec_spark.engine.memo import memoised
-from socialrec_spark.kernels.forest import Nodes, Tree, forest_sums, nodes_of
+from socialrec_spark.kernels.forest import Nodes, Tree, forest_sums, nodes_of, trees_by_output
 from socialrec_spark.models.persistence.serialiser import storable
 
 _TREES, _DEPTH = 50, 5
@@ -43,20 +42,20 @@ class Forest:
 
         settings = _BOOSTING | {"seed": seed % 2**31}
         rows = lightgbm.Dataset(table, hits, group=sizes, init_score=start, params=settings)
-        return cls.of(lightgbm.train(settings, rows, _TREES).dump_model())
+        return cls.of(lightgbm.train(settings, rows, _TREES).model_to_string())
 
     @classmethod
-    def of(cls, dumped: dict[str, Any]) -> Forest:
-        """From LightGBM's `dump_model`. A leaf above the last level stands for all the nodes below it."""
-        forest = cls([], [], [])
-        for tree in dumped["tree_info"]:
-            level, splits = [tree["tree_structure"]], []
+    def of(cls, model: str) -> Forest:
+        """From LightGBM's text format. A leaf above the last level stands for all the nodes below it."""
+        forest, (trees,) = cls([], [], []), trees_by_output(model)
+        for tree in trees:
+            level, splits = [0 if len(tree.features) else ~0], []
             for _ in range(_DEPTH):
                 splits += level
-                level = [node.get(side, node) for node in level for side in ("left_child", "right_child")]
-            forest.features.append([node.get("split_feature", 0) for node in splits])
-            forest.thresholds.append([node.get("threshold", 0.0) for node in splits])
-            forest.leaves.append([node["leaf_value"] for node in level])
+                level = [side[node] if node >= 0 else node for node in level for side in (tree.left, tree.right)]
+            forest.features.append([tree.features[node].item() if node >= 0 else 0 for node in splits])
+            forest.thresholds.append([tree.thresholds[node].item() if node >= 0 else 0.0 for node in splits])
+            forest.leaves.append([tree.leaves[~node].item() for node in level])
         return forest
 
     @classmethod

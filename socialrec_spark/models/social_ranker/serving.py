@@ -34,7 +34,7 @@ def make_lists(
 
     def cut(block: Block, found: Candidates, verdict: Columns) -> Columns:
         known = block.entries() | verdict | {"popularity": found.signals[:, found.names.index("popularity")]}
-        del known["signals"]
+        del known["signals"], known["liked"]
         lists, step = [], max(1, _BATCH_CANDIDATES // max(1, block.counts.max(initial=0)))
         for first in range(0, len(block.ids) + 1, step):
             users, indptr = slice(first, first + step), block.indptr[first : first + step + 1]
