@@ -17,6 +17,7 @@ from numba.extending import models, register_model
 intrinsic: Any = extending.intrinsic  # its type hints keep the typing context, which callers do not pass
 
 LANE = 8
+_CACHE_LINE_BYTES = 64
 _LANE_TYPE = ir.VectorType(ir.FloatType(), LANE)
 _FAST = ("fast",)
 
@@ -27,8 +28,14 @@ def lanes_for(width: int) -> tuple[int, ...]:
 
 
 def padded(rows: np.ndarray) -> np.ndarray:
-    """A copy of `rows`, widened with zeros to whole lanes."""
-    wide = np.zeros((len(rows), LANE * len(lanes_for(rows.shape[1]))), np.float32)
+    """A copy of `rows`, widened with zeros to whole lanes, that starts on a cache line.
+
+    NumPy's own arrays need not. A row would then end in one more line, which `prefetch` does not ask for.
+    """
+    width = LANE * len(lanes_for(rows.shape[1]))
+    room = np.zeros(len(rows) * width + _CACHE_LINE_BYTES, np.float32)
+    first = -room.ctypes.data % _CACHE_LINE_BYTES // room.itemsize
+    wide = room[first : first + len(rows) * width].reshape(len(rows), width)
     wide[:, : rows.shape[1]] = rows
     return wide
 

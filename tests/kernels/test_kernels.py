@@ -19,6 +19,7 @@ from socialrec_spark.kernels.pooling import pool, weighted_means
 from socialrec_spark.kernels.ridge import solve_implicit, solve_rows
 from socialrec_spark.kernels.scoring import keep_highest
 from socialrec_spark.kernels.sgd import descend
+from socialrec_spark.kernels.simd import padded
 from socialrec_spark.kernels.similarity import deviations, most_similar, pair_similarity
 from socialrec_spark.kernels.sparse import rank_in_row
 
@@ -235,3 +236,11 @@ def test_pooling_gives_the_wanted_items_and_then_the_highest_totals(seed, limit)
         items = pooled.indices[mine].tolist()
         assert items[: len(first)] == first and sorted(items[len(first) :]) == sorted(best)
         np.testing.assert_array_equal(pooled.values["total"][mine, 0], totals[user, items])
+
+
+@given(st.integers(1, 3_000), st.integers(1, 70))
+def test_padded_rows_start_on_a_cache_line_and_end_in_zeros(count, width):
+    rows = np.arange(count * width, dtype=np.float32).reshape(count, width)
+    wide = padded(rows)
+    assert wide.ctypes.data % 64 == 0 and wide.flags.c_contiguous
+    np.testing.assert_array_equal(wide, np.pad(rows, ((0, 0), (0, -width % 8))))
