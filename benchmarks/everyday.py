@@ -55,9 +55,6 @@ def everyday(bench: Bench) -> None:
     rmse = RegressionEvaluator(labelCol="rating").evaluate
     for name, model in models.items():
         print(f"  the new users' RMSE, {name}: {rmse(model.transform(theirs)):.4f}", flush=True)
-    shown("Predicting the test rows", lambda: consume(full.transform(test)))
-    shown("Learning the lists' weights", full.fitRanker)
-    shown("Top 10 for everyone", lambda: consume(full.recommend(10)))
     shown("A fit with five Optuna trials", lambda: fit_tuned(TrustWMF, full.training, TrustWMFSettings(), 5))
 
 
@@ -111,15 +108,14 @@ def calls(bench: Bench) -> None:
     shown("pearson_neighbours", lambda: consume(socialrec.pearson_neighbours(train)))
     for stage in (socialrec.trust_group_ratings, socialrec.pseudo_ratings):
         shown(stage.__name__, lambda stage=stage: consume(stage(train, trust)))
-    kinds = socialrec.InfluenceMF, socialrec.KGR, Blend
+    kinds = TrustWMF, socialrec.InfluenceMF, socialrec.KGR, Blend
     ranker = shown("SocialRanker.fit", partial(socialrec.SocialRanker().setTrust(trust).fit, train))
     shown("  recommend", lambda: consume(ranker.recommend(10)))
     for estimator in [socialrec.WeightedALS(), *(kind().setTrust(trust) for kind in kinds)]:
         model = shown(f"{type(estimator).__name__}.fit", partial(estimator.fit, train))
         shown("  transform", lambda model=model: consume(model.transform(test)))
         lists = getattr(model, "recommendForAllGroups", model.recommendForAllUsers)
-        if not isinstance(estimator, Blend):  # whose lists are made as InfluenceMF's are
-            shown(f"  {lists.__name__}", lambda lists=lists: consume(lists(10)))
+        shown(f"  {lists.__name__}", lambda lists=lists: consume(lists(10)))
         shown("  save", partial(model.write().overwrite().save, saved))
         shown("  load and transform", lambda model=model: consume(model.load(saved).transform(test)))
     if (bench.folder / "trust_wmf").exists():  # left by every_job

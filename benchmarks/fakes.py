@@ -24,12 +24,13 @@ def rings(bench: Bench) -> None:
     ratings, trust = (pd.read_parquet(bench.data() / f"{name}.parquet") for name in ("train", "trust"))
     chosen = {name: ring for name, ring in RINGS.items() if name in bench.rings or not bench.rings}
     targets = sorted({int(ring.target_in(ratings)) for ring in chosen.values()})
-    before = _outcome(ratings, trust, targets, True)
+    seeds = trust[["truster"]].drop_duplicates().sample(bench.trusted, random_state=0).set_axis(["user"], axis=1)
+    before = _outcome(ratings, trust, seeds, targets, True)
     print(f"Without fakes, {len(before.discounted)} accounts are discounted", flush=True)
     for name, ring in chosen.items():
         target = ring.target_in(ratings)
         for is_used in (True, False):
-            after = _outcome(*ring.added_to(ratings, trust), targets, is_used)
+            after = _outcome(*ring.added_to(ratings, trust), seeds, targets, is_used)
             fakes = (after.discounted >= FIRST_FAKE).sum()
             print(
                 f"{name}, useReputation={is_used}:",
@@ -40,9 +41,14 @@ def rings(bench: Bench) -> None:
             )
 
 
-def _outcome(ratings: pd.DataFrame, trust: pd.DataFrame, targets: list[int], is_used: bool) -> Outcome:
+def _outcome(
+    ratings: pd.DataFrame, trust: pd.DataFrame, seeds: pd.DataFrame, targets: list[int], is_used: bool
+) -> Outcome:
     spark, is_real = session(), F.col("user") < FIRST_FAKE
-    model = TrustWMF(useReputation=is_used).setTrust(spark.createDataFrame(trust)).fit(spark.createDataFrame(ratings))
+    estimator = TrustWMF(useReputation=is_used).setTrust(spark.createDataFrame(trust))
+    if is_used and len(seeds):
+        estimator.setTrusted(spark.createDataFrame(seeds))
+    model = estimator.fit(spark.createDataFrame(ratings))
     users = spark.createDataFrame(ratings[["user"]].drop_duplicates()).where(is_real)
     predicted = model.transform(users.withColumn("item", F.explode(F.lit(targets)))).toPandas()
     lists = model.recommend(10).where(is_real).select("item").toPandas()["item"].value_counts()

@@ -29,6 +29,7 @@ class Bench:
     jobs: list[str]
     dates: list[str]
     rings: list[str]
+    trusted: int
 
     def generated(self, spark: SparkSession, sample: Sample | None = None) -> Path:
         """A folder like `real`. By default a user has 25 ratings and 12 trustees, and an item 100 raters."""

@@ -56,6 +56,7 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", nargs="+", default=[], help="for every_job, only these files of jobs/")
     parser.add_argument("--dates", nargs="+", default=[], help="for dates, the days on which to cut")
     parser.add_argument("--rings", nargs="+", default=[], help="for rings, only these of fake_rings.RINGS")
+    parser.add_argument("--trusted", type=int, default=0, help="for rings, how many real trusters to name as seeds")
     parser.add_argument("--native-blas", action="store_true", help="let MLlib use the system's BLAS")
     parser.add_argument("--keep", type=Path, help="keep generated data in this folder, for the next run")
     options = parser.parse_args()
@@ -75,6 +76,7 @@ if __name__ == "__main__":
             options.jobs,
             options.dates,
             options.rings,
+            options.trusted,
         )
         try:
             for name in options.names:
